@@ -1,0 +1,27 @@
+"""Normalizing flows on TensorFlow, Keras 3 and TensorFlow Probability."""
+
+from tfflows import bijectors, errors, layers, nets
+from tfflows.columns import Columns
+from tfflows.models import IAF, MAF, NICE, NSF, Flow, Glow, PlanarFlow, RadialFlow, RealNVP, load
+from tfflows.numerics.soap import Soap
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "IAF",
+    "MAF",
+    "NICE",
+    "NSF",
+    "Columns",
+    "Flow",
+    "Glow",
+    "PlanarFlow",
+    "RadialFlow",
+    "RealNVP",
+    "Soap",
+    "bijectors",
+    "errors",
+    "layers",
+    "load",
+    "nets",
+]

@@ -1,0 +1,1 @@
+"""Sources of examples, and the files that scores and samples go to."""

@@ -1,0 +1,39 @@
+"""Errors whose message is meant for the user."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+
+
+class InputError(ValueError):
+    """Data, a file or a setting that tfflows cannot use."""
+
+
+class NumericalError(RuntimeError):
+    """A computation that diverged or did not converge."""
+
+
+def require(condition: object, message: str) -> None:
+    """Raises `InputError(message)` unless the condition holds."""
+    if not condition:
+        raise InputError(message)
+
+
+def require_count(name: str, value: object, minimum: int = 1) -> None:
+    """Raises `InputError` unless `value` is a whole number of at least `minimum`."""
+    require(
+        hasattr(value, "__index__") and value.__index__() >= minimum,
+        f"{name} must be a whole number of at least {minimum}, not {value!r}.",
+    )
+
+
+@contextlib.contextmanager
+def exit_on_error() -> Iterator[None]:
+    """Ends a program with one line and a non-zero status in place of a traceback."""
+    try:
+        yield
+    except (InputError, NumericalError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        sys.exit(130)

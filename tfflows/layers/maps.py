@@ -1,0 +1,87 @@
+"""Scalar maps: elementwise bijections whose parameters come from a conditioner."""
+
+import abc
+
+import tensorflow as tf
+
+from tfflows.config import Configured, register
+from tfflows.errors import require, require_count
+from tfflows.layers.base import Pair
+from tfflows.numerics import spline
+
+
+class ScalarMap(Configured, abc.ABC):
+    """An increasing map of each element, which is the identity when its parameters are zero.
+
+    `params` has shape [num_params, *value.shape]. Both methods return the new value and the
+    log-slope of each element.
+    """
+
+    num_params: int
+
+    @abc.abstractmethod
+    def forward(self, z: tf.Tensor, params: tf.Tensor) -> Pair:
+        """Maps noise to data."""
+
+    @abc.abstractmethod
+    def inverse(self, x: tf.Tensor, params: tf.Tensor) -> Pair:
+        """Maps data to noise."""
+
+
+@register
+class Additive(ScalarMap):
+    """x = z + t, which preserves volume (Dinh et al., 2014)."""
+
+    num_params = 1
+
+    def forward(self, z: tf.Tensor, params: tf.Tensor) -> Pair:
+        return z + params[0], tf.zeros_like(z)
+
+    def inverse(self, x: tf.Tensor, params: tf.Tensor) -> Pair:
+        return x - params[0], tf.zeros_like(x)
+
+
+@register
+class Affine(ScalarMap):
+    """x = exp(s) * z + t (Dinh et al., 2016), with |s| softly bounded by `max_log_scale`.
+
+    The bound keeps the layer invertible in float32 far from the training data.
+    """
+
+    num_params = 2
+
+    def __init__(self, max_log_scale: float = 3.0) -> None:
+        require(max_log_scale > 0, f"max_log_scale must be positive, not {max_log_scale}.")
+        self.max_log_scale = max_log_scale
+
+    def forward(self, z: tf.Tensor, params: tf.Tensor) -> Pair:
+        log_scale = self._log_scale(params)
+        return z * tf.exp(log_scale) + params[0], log_scale
+
+    def inverse(self, x: tf.Tensor, params: tf.Tensor) -> Pair:
+        log_scale = self._log_scale(params)
+        return (x - params[0]) * tf.exp(-log_scale), -log_scale
+
+    def _log_scale(self, params: tf.Tensor) -> tf.Tensor:
+        return self.max_log_scale * tf.tanh(params[1] / self.max_log_scale)
+
+
+@register
+class Spline(ScalarMap):
+    """A rational-quadratic spline on [-bound, bound], the identity outside (Durkan et al., 2019).
+
+    A bin spans at least a thousandth of the range, and slopes at knots lie within exp(+-7). A
+    float32 round trip is good to about 1e-6 * bound divided by the local slope.
+    """
+
+    def __init__(self, num_bins: int = 8, bound: float = 4.0) -> None:
+        require_count("num_bins", num_bins, 2)
+        require(num_bins <= 256, f"num_bins must be at most 256, not {num_bins}.")
+        require(bound > 0, f"bound must be positive, not {bound}.")
+        self.num_params, self.bound = 3 * num_bins - 1, float(bound)
+
+    def forward(self, z: tf.Tensor, params: tf.Tensor) -> Pair:
+        return spline.transform(z, params, self.bound, invert=True)
+
+    def inverse(self, x: tf.Tensor, params: tf.Tensor) -> Pair:
+        return spline.transform(x, params, self.bound, invert=False)

@@ -1,0 +1,25 @@
+"""Density models, one paper a file."""
+
+from tfflows.models.flow import Flow
+from tfflows.models.glow import Glow
+from tfflows.models.iaf import IAF
+from tfflows.models.loading import load
+from tfflows.models.maf import MAF
+from tfflows.models.nice import NICE
+from tfflows.models.nsf import NSF
+from tfflows.models.planar import PlanarFlow
+from tfflows.models.radial import RadialFlow
+from tfflows.models.realnvp import RealNVP
+
+BY_NAME: dict[str, type[Flow]] = {
+    "nice": NICE,
+    "realnvp": RealNVP,
+    "glow": Glow,
+    "maf": MAF,
+    "iaf": IAF,
+    "nsf": NSF,
+    "planar": PlanarFlow,
+    "radial": RadialFlow,
+}
+
+__all__ = ["IAF", "MAF", "NICE", "NSF", "Flow", "Glow", "PlanarFlow", "RadialFlow", "RealNVP", "load"]

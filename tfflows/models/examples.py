@@ -1,0 +1,54 @@
+"""Checks on training examples that arrive from Python."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfflows.errors import InputError, require
+
+
+def unpack(data: Any) -> tuple[Any, Any, Any]:
+    """Splits a Keras batch into x, condition and weights. The condition is in x's pair, or is y."""
+    x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
+    x, condition = split_pair(x)
+    require(condition is None or y is None, "The condition was given twice: with x, and as y.")
+    return x, y if condition is None else condition, weights
+
+
+def split_pair(inputs: Any) -> tuple[Any, Any]:
+    """Returns x and the condition from `x`, `(x,)` or `(x, condition)`."""
+    if isinstance(inputs, tuple | list) and len(getattr(inputs[0], "shape", ())) > 1:
+        require(len(inputs) <= 2, "The input is x or (x, condition).")
+        return inputs[0], inputs[1] if len(inputs) == 2 else None
+    return inputs, None
+
+
+def require_finite(name: str, values: tf.Tensor | None) -> None:
+    """Raises an error that names the first NaN or infinite value."""
+    if values is None:
+        return
+    rows = np.asarray(values).reshape(len(values), -1)
+    if not np.isfinite(rows).all():
+        row, column = np.argwhere(~np.isfinite(rows))[0]
+        raise InputError(f"{name}[{row}, {column}] is {rows[row, column]}; values must be finite.")
+
+
+def normalized_weights(weights: Any, rows: int, dtype: str) -> np.ndarray | None:
+    """Returns sample weights scaled to a mean of 1, after checking them."""
+    if weights is None:
+        return None
+    weights = np.asarray(weights, np.float64)
+    require(
+        weights.shape in ((rows,), (rows, 1)),
+        f"sample_weight must have shape [{rows}], not {list(weights.shape)}.",
+    )
+    weights = weights.ravel()
+    bad = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))
+    if bad.size:
+        raise InputError(
+            f"sample_weight[{bad[0]}] is {weights[bad[0]]}; weights must be finite and at least 0."
+        )
+    require(weights.any(), "Every sample weight is zero.")
+    return (weights / weights.mean()).astype(dtype)

@@ -1,0 +1,149 @@
+"""Maximum-likelihood training through Keras's `compile` and `fit`."""
+
+import random
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfflows.errors import require
+from tfflows.models import examples
+from tfflows.models.density import Density
+from tfflows.numerics import noise
+from tfflows.numerics.gradients import WeightedGradient
+from tfflows.numerics.soap import Soap
+
+_BATCH_SIZE = 256
+_ADAPT_BATCHES = 200
+
+
+class Fittable(Density):
+    """A `Density` whose Keras loss is the weighted mean of -log p, in nats an example."""
+
+    _batch_rows = 0  # shorter batches are padded to this, so that XLA compiles once
+
+    def compile(
+        self,
+        optimizer: Any = None,
+        *,
+        jit_compile: bool | str = "auto",
+        steps_per_execution: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Keras's `compile`, with `Soap` as the default optimiser. A flow needs no `loss`.
+
+        XLA is on unless `jit_compile` is False. It covers the gradient and the update separately,
+        which also works with several replicas. On one device, `steps_per_execution` is 16.
+        """
+        require(not kwargs.get("loss"), "A flow's loss is its likelihood; leave `loss` out.")
+        require(not kwargs.get("metrics"), "A flow has no targets for `metrics` to compare with.")
+        eager = kwargs.get("run_eagerly", False)
+        if steps_per_execution is None:
+            alone = self.distribute_strategy.num_replicas_in_sync == 1
+            steps_per_execution = 16 if alone and not eager else 1
+        optimizer = Soap() if optimizer is None else optimizer
+        super().compile(
+            optimizer, jit_compile=False, steps_per_execution=steps_per_execution, **kwargs
+        )
+        self._use_xla = bool(jit_compile) and not eager
+        self._compile_config.config["jit_compile"] = self._use_xla
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        self.optimizer.build(self.trainable_weights)
+
+    def fit(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        *args: Any,
+        sample_weight: Any = None,
+        **kwargs: Any,
+    ) -> keras.callbacks.History:
+        """Keras's `fit`, on `x`, `(x, condition)` or a batched `tf.data.Dataset` of either.
+
+        It adapts the flow first if that has not been done. The default batch size is 256.
+        """
+        if isinstance(x, tf.data.Dataset):
+            first = next(iter(x), None)
+            require(first is not None, "The data set is empty.")
+            self._set_batch_rows(len(self._check("x", *examples.unpack(first)[:2])[0]))
+            if not self.adapted:
+                batches = [examples.unpack(batch) for batch in x.take(_ADAPT_BATCHES)]
+                parts = (None if p[0] is None else tf.concat(p, 0) for p in zip(*batches, strict=True))
+                self._adapt_remaining(*self._check_examples(*parts))
+            return super().fit(x, y, batch_size, *args, sample_weight=sample_weight, **kwargs)
+        x, condition, weights = self._check_examples(*examples.unpack((x, y, sample_weight)))
+        training = int(len(x) * (1 - (kwargs.get("validation_split") or 0)))
+        if not self.adapted:
+            items = (x, condition, weights)
+            self._adapt_remaining(*(None if item is None else item[:training] for item in items))
+        batch_size = batch_size or _BATCH_SIZE
+        self._set_batch_rows(min(batch_size, training))
+        inputs = x.numpy() if condition is None else (x.numpy(), condition.numpy())
+        return super().fit(inputs, None, batch_size, *args, sample_weight=weights, **kwargs)
+
+    def train_on_batch(
+        self, x: Any, y: Any = None, sample_weight: Any = None, **kwargs: Any
+    ) -> Any:
+        """Keras's `train_on_batch`. It does not adapt the flow."""
+        x, condition, weights = self._check_examples(*examples.unpack((x, y, sample_weight)))
+        return super().train_on_batch(x, condition, weights, **kwargs)
+
+    def _set_batch_rows(self, rows: int) -> None:
+        rows = -(-rows // self.distribute_strategy.num_replicas_in_sync)
+        if rows != self._batch_rows:
+            self._batch_rows, self.train_function = rows, None
+
+    def make_train_function(self, force: bool = False) -> Any:
+        if self.train_function is None or force:
+            with self.distribute_strategy.scope():
+                if not self.optimizer.built:
+                    self.optimizer.build(self.trainable_weights)
+            self._gradient = WeightedGradient(
+                self.negative_log_prob, self.trainable_weights, self._use_xla, self.run_eagerly
+            )
+            self._noise_seed = random.getrandbits(62)
+        return super().make_train_function(force)
+
+    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
+        x, condition, weights = self._batch(data)
+        replica = tf.distribute.get_replica_context()
+        count = tf.shape(x)[0]
+        seed = noise.fold_in(self._noise_seed, tf.convert_to_tensor(self.optimizer.iterations))
+        seed = noise.fold_in(noise.fold_in(seed, replica.replica_id_in_sync_group), tf.range(count))
+        # Weights have a mean of 1 over the data. Dividing by their sum here would bias the step.
+        total_rows = replica.all_reduce("SUM", tf.cast(count, self.dtype))
+        scale = self.optimizer.scale_loss(1 / total_rows)
+        rows = self._batch_rows or x.shape[0] or 0
+        loss, grads = self._gradient((x, condition, seed), weights * scale, rows)
+
+        def apply(grads: list[tf.Tensor]) -> None:
+            self.optimizer.apply(grads, self.trainable_weights)
+
+        compiles_itself = isinstance(self.optimizer, Soap)
+        if self._use_xla and not compiles_itself and not tf.distribute.has_strategy():
+            apply = tf.function(apply, jit_compile=True, autograph=False)
+        if grads:
+            apply(grads)
+        return self._record(loss / scale, weights)
+
+    def test_step(self, data: Any) -> dict[str, tf.Tensor]:
+        x, condition, weights = self._batch(data)
+        return self._record(-tf.reduce_sum(weights * self.rows_log_prob(x, condition)), weights)
+
+    def _batch(self, data: Any) -> tuple[tf.Tensor, Any, tf.Tensor]:
+        x, condition, weights = examples.unpack(data)
+        x, condition = self._check("x", x, condition)
+        if weights is None:
+            return x, condition, tf.ones(tf.shape(x)[:1], self.dtype)
+        return x, condition, tf.reshape(tf.cast(weights, self.dtype), [-1])
+
+    def _record(self, total: tf.Tensor, weights: tf.Tensor) -> dict[str, tf.Tensor]:
+        mass = tf.reduce_sum(weights)
+        self._loss_tracker.update_state(tf.math.divide_no_nan(total, mass), mass)
+        return {"loss": self._loss_tracker.result()}
+
+    def _maybe_symbolic_build(self, *args: Any, **kwargs: Any) -> None:
+        """Does nothing: a flow is built from the start, and has no loss object to build."""

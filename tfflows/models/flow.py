@@ -1,0 +1,149 @@
+"""The public face of every density model."""
+
+import functools
+import math
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from tfflows import files
+from tfflows.bijectors import FlowDistribution, LayerBijector
+from tfflows.config import register
+from tfflows.errors import require, require_count
+from tfflows.layers.base import Pair
+from tfflows.models.fitting import Fittable
+from tfflows.numerics import noise
+from tfflows.numerics.chunks import Chunked
+from tfflows.numerics.gradients import is_recording
+
+FORMAT_VERSION = 1
+_CHUNK_ROWS = 2560
+_CHUNK_VALUES = 2**18
+
+
+@register
+class Flow(Fittable):
+    """A density: `base` pushed through invertible layers.
+
+    Calls on arrays are compiled and chunked. Under a gradient tape or inside a `tf.function` they
+    are ordinary differentiable ops. A row with a NaN or an infinity gives NaN.
+
+    Args:
+        layers: Invertible layers, in order from noise to data.
+        base: A TFP distribution, "gaussian" or "logistic". A scalar one serves every element.
+        event_shape: The shape of one example, if `base` does not settle it.
+        condition_shape: The shape of one condition, or None.
+        columns: Column names, which data frames and the SavedModel then go by.
+    """
+
+    def log_prob(self, x: Any, condition: Any = None) -> tf.Tensor:
+        """Returns the log-density [N] of x [N, ...], in nats and the data's own units."""
+        if any(hasattr(item, "_keras_history") for item in (x, condition)):
+            return self(x, condition=condition)
+        return self._run("rows_log_prob", *self._check("x", x, condition))
+
+    def encode(self, x: Any, condition: Any = None) -> tf.Tensor:
+        """Maps data to noise."""
+        return self._run("rows_encode", *self._check("x", x, condition))
+
+    def decode(self, z: Any, condition: Any = None) -> tf.Tensor:
+        """Maps noise to data."""
+        return self._run("rows_decode", *self._check("z", z, condition))
+
+    def sample(
+        self, n: int, seed: Any = None, temperature: float = 1.0, condition: Any = None
+    ) -> tf.Tensor:
+        """Draws n examples.
+
+        Args:
+            n: How many.
+            seed: An integer, a pair of them, or None for fresh noise. Row i equals the exported
+                model's sample for the seed (seed, i), whatever n is.
+            temperature: Scales the noise; 0 gives the image of the base's mean.
+            condition: One for all rows, or one for each.
+        """
+        return self.sample_and_log_prob(n, seed, temperature, condition)[0]
+
+    def sample_and_log_prob(
+        self,
+        n: int,
+        seed: Any = None,
+        temperature: float = 1.0,
+        condition: Any = None,
+        *,
+        start: int = 0,
+    ) -> Pair:
+        """Returns `sample`'s rows, from row `start` on, and their `log_prob`, in one pass."""
+        if not tf.is_tensor(n):
+            require_count("n", n, 0)
+        if not tf.is_tensor(temperature):
+            usable = np.all(np.isfinite(temperature) & (np.asarray(temperature) >= 0))
+            require(usable, f"temperature must be finite and at least 0, not {temperature}.")
+        index = tf.range(n, dtype=tf.int64) + start
+        seeds = tf.stack([tf.broadcast_to(_as_seed(seed), tf.shape(index)), index], 1)
+        temperatures = tf.broadcast_to(tf.cast(temperature, self.dtype), tf.shape(index))
+        return self._run("rows_sample", seeds, temperatures, self._check_condition(condition, index))
+
+    def bijector(self, condition: Any = None) -> tfp.bijectors.Bijector:
+        """Returns the map from noise to data as one TFP bijector, sharing the flow's variables."""
+        return LayerBijector(self.chain, condition)
+
+    def distribution(self, condition: Any = None) -> tfp.distributions.Distribution:
+        """Returns the flow as a TFP distribution, with a batch of conditions as its batch."""
+        return FlowDistribution(self.base, self.bijector(condition))
+
+    def export(self, base_path: files.PathLike) -> Path:
+        """Writes the next numbered SavedModel under `base_path`, and returns its folder."""
+        from tfflows.serving import writer  # which is built on this module
+
+        return writer.export(self, base_path)
+
+    def save(self, filepath: files.PathLike, overwrite: bool = True, **kwargs: Any) -> None:
+        """Writes a `.keras` file. An older file stays whole if that fails."""
+        path = Path(filepath)
+        require(path.suffix == ".keras", f"{path} must end in .keras; for a SavedModel use export.")
+        require(overwrite or not path.exists(), f"{path} exists already.")
+        with files.staged(path) as draft:
+            super().save(draft, **kwargs)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"format_version": FORMAT_VERSION}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        config = dict(config)
+        version = config.pop("format_version", FORMAT_VERSION)
+        require(version <= FORMAT_VERSION, f"The model has format {version}; upgrade tfflows.")
+        return super().from_config(config)
+
+    def build_from_config(self, config: dict[str, Any]) -> None:
+        """Does nothing: the constructor builds every weight."""
+
+    def _run(self, method: str, *inputs: Any) -> Any:
+        inputs = tuple(item for item in inputs if item is not None)
+        if is_recording() or not tf.executing_eagerly() or tf.config.functions_run_eagerly():
+            return getattr(self, method)(*inputs)
+        if "_compiled" not in vars(self):
+            # Set past Keras, which would try to track and save the cache.
+            object.__setattr__(self, "_compiled", functools.cache(self._compile))
+        specs = tuple(tf.TensorSpec([None, *item.shape[1:]], item.dtype) for item in inputs)
+        return self._compiled(method, specs)(*inputs)
+
+    def _compile(self, method: str, specs: tuple[tf.TensorSpec, ...]) -> Chunked:
+        rows = max(1, min(_CHUNK_ROWS, _CHUNK_VALUES // math.prod(self.event_shape)))
+        return Chunked(getattr(self, method), specs, rows)
+
+
+def _as_seed(seed: Any) -> tf.Tensor:
+    if seed is None:
+        return tf.random.uniform([], maxval=2**62, dtype=tf.int64)
+    words = seed if tf.is_tensor(seed) else np.asarray(seed)
+    require(
+        tuple(words.shape) in ((), (2,)) and (tf.is_tensor(seed) or words.dtype.kind in "iu"),
+        f"seed must be a 64-bit integer, a pair of them or None, not {seed!r}.",
+    )
+    words = tf.cast(words, tf.int64)
+    return noise.fold_in(words[0], words[1]) if words.shape.rank else words

@@ -1,0 +1,46 @@
+"""Neural spline flow (Durkan, Bekasov, Murray and Papamakarios, 2019)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tfflows import layers, nets
+from tfflows.config import register
+from tfflows.models.vector import VectorFlow, alternate, reverse
+
+
+@register
+class NSF(VectorFlow):
+    """Rational-quadratic splines, in couplings or autoregressions.
+
+    See `VectorFlow` for the other arguments.
+
+    Args:
+        num_bins: The bins of each spline.
+        autoregressive: Whether each step maps every column given those before it.
+        linear: Whether a learned linear map comes before each spline, as in the paper. It helps
+            on strongly correlated columns, and blurs edges that lie along the axes.
+        bound: The splines cover [-bound, bound] in standardised units.
+    """
+
+    def __init__(
+        self,
+        event_shape: Sequence[int],
+        condition_shape: Sequence[int] | None = None,
+        num_steps: int = 8,
+        hidden_units: Sequence[int] = (64, 64),
+        num_bins: int = 8,
+        autoregressive: bool = False,
+        linear: bool = False,
+        bound: float = 4.0,
+        **kwargs: Any,
+    ) -> None:
+        def step(index: int, net: Any) -> list[layers.Invertible]:
+            spline = layers.Spline(num_bins, bound)
+            if autoregressive:
+                own = reverse(index, layers.Autoregressive(spline, net()))
+            else:
+                own = alternate(index, spline, net())
+            return [*own, layers.LULinear()] if linear else own
+
+        net = nets.MADE if autoregressive else nets.MLP
+        super().__init__(event_shape, condition_shape, num_steps, hidden_units, step, net, **kwargs)

@@ -1,0 +1,96 @@
+"""Many optimiser steps in one call, on every replica of a strategy."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfflows.data.examples import Examples
+from tfflows.models import Flow
+from tfflows.numerics import noise
+from tfflows.numerics.gradients import WeightedGradient
+
+_AVERAGE_STEPS = 200
+
+
+class Stepper:
+    """Trains a flow, and keeps a moving average of its weights. Build it in the strategy's scope.
+
+    XLA compiles the gradient and the update. The loop around them is a plain graph, because the
+    all-reduce between the two cannot be compiled on every device.
+    """
+
+    def __init__(self, flow: Flow, optimizer: keras.optimizers.Optimizer, seed: int) -> None:
+        self._strategy = tf.distribute.get_strategy()
+        self._optimizer, self._seed, self._dtype = optimizer, seed, flow.dtype
+        self._weights = flow.trainable_weights
+        optimizer.build(self._weights)
+        self.average = tf.Variable(self._flat_weights(), trainable=False)
+        self._gradient = WeightedGradient(flow.negative_log_prob, self._weights)
+        self._blend = tf.function(self._blend_average, jit_compile=True, autograph=False)
+        self._loop: Any = None
+
+    def run(self, batches: Examples, rates: np.ndarray, first_step: int) -> np.ndarray:
+        """Takes a step on each of the batches [steps, batch_size, ...], and returns the losses."""
+        if batches.weights is None:
+            batches = batches._replace(weights=np.ones(batches.x.shape[:2], self._dtype))
+        inputs = tf.nest.map_structure(
+            lambda a: a if a is None else tf.constant(a, self._dtype), (*batches, rates)
+        )
+        if self._loop is None:
+            specs = [a if a is None else tf.TensorSpec([None, *a.shape[1:]], a.dtype) for a in inputs]
+            function = tf.function(self._steps, autograph=False)
+            self._loop = function.get_concrete_function(*specs, tf.TensorSpec([], tf.int32))
+        return np.asarray(self._loop(*inputs, tf.constant(first_step)))
+
+    @contextlib.contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Puts the averaged weights in the flow for the length of the block."""
+        current = self._flat_weights()
+        self.assign(self.average)
+        try:
+            yield
+        finally:
+            self.assign(current)
+
+    def assign(self, flat: Any) -> None:
+        """Sets the flow's trainable weights from one vector."""
+        ends = np.cumsum([weight.shape.num_elements() for weight in self._weights])
+        for weight, part in zip(self._weights, np.split(np.asarray(flat), ends[:-1]), strict=True):
+            weight.value.assign(part.reshape(weight.shape))
+
+    def _flat_weights(self) -> tf.Tensor:
+        return tf.concat([tf.reshape(weight.value, [-1]) for weight in self._weights], 0)
+
+    def _steps(self, x: Any, condition: Any, weights: Any, rates: Any, first: Any) -> tf.Tensor:
+        def body(index: tf.Tensor, losses: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+            self._optimizer.learning_rate = rates[index]
+            batch = [None if item is None else item[index] for item in (x, condition, weights)]
+            loss = self._strategy.run(self._replica_step, (*batch, first + index))
+            return index + 1, losses.write(index, self._strategy.reduce("SUM", loss, axis=None))
+
+        count = tf.shape(rates)[0]
+        start = (0, tf.TensorArray(self._dtype, count))
+        return tf.while_loop(lambda i, _: i < count, body, start, parallel_iterations=1)[1].stack()
+
+    @tf.autograph.experimental.do_not_convert
+    def _replica_step(self, x: Any, condition: Any, weights: Any, step: tf.Tensor) -> tf.Tensor:
+        batch_size, replicas = x.shape[0], self._strategy.num_replicas_in_sync
+        share = -(-batch_size // replicas)
+        rows = tf.range(share) + share * tf.distribute.get_replica_context().replica_id_in_sync_group
+        inside = tf.cast(rows < batch_size, self._dtype)
+        rows = tf.minimum(rows, batch_size - 1)
+        # Noise follows the row's place in the global batch, whatever the number of replicas.
+        seed = noise.fold_in(noise.fold_in(self._seed, step), rows)
+        batch = (tf.gather(x, rows), None if condition is None else tf.gather(condition, rows), seed)
+        loss, grads = self._gradient(batch, tf.gather(weights, rows) * inside / batch_size, share)
+        self._optimizer.apply(grads)
+        self._blend(step)
+        return loss
+
+    def _blend_average(self, step: tf.Tensor) -> None:
+        window = tf.minimum(1 + tf.cast(step, self._dtype) / 10, _AVERAGE_STEPS)
+        self.average.assign_add((self._flat_weights() - self.average) / window)
