@@ -62,7 +62,9 @@ class LayerBijector(tfp.bijectors.Bijector):
     def condition_batch_shape(self) -> tf.TensorShape:
         if self._layer.condition_shape is None:
             return tf.TensorShape([])
-        return self._condition.shape[: self._condition.shape.rank - len(self._layer.condition_shape)]
+        return self._condition.shape[
+            : self._condition.shape.rank - len(self._layer.condition_shape)
+        ]
 
     def condition_batch_shape_tensor(self) -> tf.Tensor:
         if self._layer.condition_shape is None:
@@ -86,7 +88,9 @@ class LayerBijector(tfp.bijectors.Bijector):
             whole = tf.reshape(item, tf.concat([leading, tf.shape(item)[1:]], 0))
             return tf.ensure_shape(whole, static + item.shape[1:])
 
-        out, log_det = method(rows(value, event), rows(self._condition, self._layer.condition_shape))
+        out, log_det = method(
+            rows(value, event), rows(self._condition, self._layer.condition_shape)
+        )
         return restore(out), restore(log_det)
 
     def _forward(self, x: tf.Tensor) -> tf.Tensor:

@@ -1,6 +1,7 @@
 """Errors whose message is meant for the user."""
 
 import contextlib
+import logging
 import sys
 from collections.abc import Iterator
 
@@ -28,8 +29,10 @@ def require_count(name: str, value: object, minimum: int = 1) -> None:
 
 
 @contextlib.contextmanager
-def exit_on_error() -> Iterator[None]:
-    """Ends a program with one line and a non-zero status in place of a traceback."""
+def command() -> Iterator[None]:
+    """Quiets the libraries' logging, and turns an error into one line and a non-zero status."""
+    for name in ("tensorflow", "absl", "matplotlib"):
+        logging.getLogger(name).setLevel(logging.ERROR)
     try:
         yield
     except (InputError, NumericalError, OSError) as error:

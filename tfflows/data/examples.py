@@ -20,7 +20,9 @@ class Examples(NamedTuple):
     @staticmethod
     def join(parts: Sequence["Examples"]) -> "Examples":
         x, *rest = zip(*parts, strict=True)
-        return Examples(np.concatenate(x), *(None if a[0] is None else np.concatenate(a) for a in rest))
+        return Examples(
+            np.concatenate(x), *(None if a[0] is None else np.concatenate(a) for a in rest)
+        )
 
 
 class Batches:

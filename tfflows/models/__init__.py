@@ -22,4 +22,15 @@ BY_NAME: dict[str, type[Flow]] = {
     "radial": RadialFlow,
 }
 
-__all__ = ["IAF", "MAF", "NICE", "NSF", "Flow", "Glow", "PlanarFlow", "RadialFlow", "RealNVP", "load"]
+__all__ = [
+    "IAF",
+    "MAF",
+    "NICE",
+    "NSF",
+    "Flow",
+    "Glow",
+    "PlanarFlow",
+    "RadialFlow",
+    "RealNVP",
+    "load",
+]

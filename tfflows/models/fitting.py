@@ -71,7 +71,9 @@ class Fittable(Density):
             self._set_batch_rows(len(self._check("x", *examples.unpack(first)[:2])[0]))
             if not self.adapted:
                 batches = [examples.unpack(batch) for batch in x.take(_ADAPT_BATCHES)]
-                parts = (None if p[0] is None else tf.concat(p, 0) for p in zip(*batches, strict=True))
+                parts = (
+                    None if p[0] is None else tf.concat(p, 0) for p in zip(*batches, strict=True)
+                )
                 self._adapt_remaining(*self._check_examples(*parts))
             return super().fit(x, y, batch_size, *args, sample_weight=sample_weight, **kwargs)
         x, condition, weights = self._check_examples(*examples.unpack((x, y, sample_weight)))

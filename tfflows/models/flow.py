@@ -85,7 +85,9 @@ class Flow(Fittable):
         index = tf.range(n, dtype=tf.int64) + start
         seeds = tf.stack([tf.broadcast_to(_as_seed(seed), tf.shape(index)), index], 1)
         temperatures = tf.broadcast_to(tf.cast(temperature, self.dtype), tf.shape(index))
-        return self._run("rows_sample", seeds, temperatures, self._check_condition(condition, index))
+        return self._run(
+            "rows_sample", seeds, temperatures, self._check_condition(condition, index)
+        )
 
     def bijector(self, condition: Any = None) -> tfp.bijectors.Bijector:
         """Returns the map from noise to data as one TFP bijector, sharing the flow's variables."""

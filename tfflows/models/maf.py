@@ -26,4 +26,6 @@ class MAF(VectorFlow):
         def step(index: int, net: Any) -> list[layers.Invertible]:
             return reverse(index, layers.Autoregressive(layers.Affine(), net()))
 
-        super().__init__(event_shape, condition_shape, num_steps, hidden_units, step, nets.MADE, **kwargs)
+        super().__init__(
+            event_shape, condition_shape, num_steps, hidden_units, step, nets.MADE, **kwargs
+        )

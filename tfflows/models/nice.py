@@ -28,4 +28,6 @@ class NICE(VectorFlow):
             scale = [layers.Scale()] if index == num_steps - 1 else []
             return [*scale, *alternate(index, layers.Additive(), net())]
 
-        super().__init__(event_shape, condition_shape, num_steps, hidden_units, step, base=base, **kwargs)
+        super().__init__(
+            event_shape, condition_shape, num_steps, hidden_units, step, base=base, **kwargs
+        )

@@ -55,9 +55,7 @@ class VectorFlow(Flow):
         stack = [layer for index in reversed(range(num_steps)) for layer in step(index, make_net)]
         stack.append(layers.Marginal() if marginal else layers.ActNorm())
         chain = layers.Chain if condition_shape is None else layers.ScaledCondition
-        super().__init__(
-            chain(stack), event_shape=shape, condition_shape=condition_shape, **kwargs
-        )
+        super().__init__(chain(stack), event_shape=shape, condition_shape=condition_shape, **kwargs)
         self._shared_config = encode({"marginal": marginal, **options})
 
     def get_config(self) -> dict[str, Any]:

@@ -53,7 +53,9 @@ class MADE(MLP):
             kernels.append(tf.gather(kernel, seen, axis=2))
             biases.append(tf.gather(tf.pad(self.biases[depth], [[0, 1]]), blocks[depth])[..., None])
         width = columns * (1 + self.input_bins)
-        known = None if condition is None else self._features(self._condition_rows(condition, count))
+        known = (
+            None if condition is None else self._features(self._condition_rows(condition, count))
+        )
 
         def step(i: tf.Tensor, x: tf.Tensor, total: tf.Tensor, *layers: tf.Tensor) -> tuple:
             def put(table: tf.Tensor, value: tf.Tensor) -> tf.Tensor:

@@ -17,7 +17,9 @@ class Chunked:
     compiles once and the cores share, so working memory does not grow with the rows.
     """
 
-    def __init__(self, function: Callable[..., Any], specs: Sequence[tf.TensorSpec], rows: int) -> None:
+    def __init__(
+        self, function: Callable[..., Any], specs: Sequence[tf.TensorSpec], rows: int
+    ) -> None:
         graph = tf.function(function, input_signature=specs, autograph=False)
         self._graph = graph.get_concrete_function()
         compiled = tf.function(self._graph, jit_compile=True, autograph=False)

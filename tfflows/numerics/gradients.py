@@ -53,7 +53,9 @@ class WeightedGradient:
         workers = cpu_workers() if tf.distribute.get_strategy().num_replicas_in_sync == 1 else 1
         shards = max(1, min(workers, rows // _MIN_SHARD_ROWS))
         count = weights.shape[0] or tf.shape(weights)[0]
-        size = -(-(max(rows, count) if isinstance(count, int) else tf.maximum(rows, count)) // shards)
+        size = -(
+            -(max(rows, count) if isinstance(count, int) else tf.maximum(rows, count)) // shards
+        )
         results = []
         for shard in range(shards):
             wanted = tf.range(size) + shard * size

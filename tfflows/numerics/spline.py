@@ -129,7 +129,9 @@ def _locate_with_gradient(params: tf.Tensor, unit: tf.Tensor, axis: int) -> list
             at = after + (1 - bins * MIN_BIN) * high
             terms.append((at + (1 - bins * MIN_BIN) * low, at, after))
         # All rows share one expression, because XLA does not vectorise a concatenation.
-        kind, row = (tf.constant(a[:, None], tf.int32) for a in divmod(np.arange(3 * bins - 1), bins))
+        kind, row = (
+            tf.constant(a[:, None], tf.int32) for a in divmod(np.arange(3 * bins - 1), bins)
+        )
         before, at, after = (tf.where(kind == 0, *pair) for pair in zip(*terms, strict=True))
         size = tf.where(row < index, before, tf.where(row == index, at, after))
         size = tf.where(tf.abs(params) <= _MAX_LOGIT, size * _positive(params), zero)

@@ -41,16 +41,18 @@ class Stepper:
             lambda a: a if a is None else tf.constant(a, self._dtype), (*batches, rates)
         )
         if self._loop is None:
-            specs = [a if a is None else tf.TensorSpec([None, *a.shape[1:]], a.dtype) for a in inputs]
+            specs = [
+                a if a is None else tf.TensorSpec([None, *a.shape[1:]], a.dtype) for a in inputs
+            ]
             function = tf.function(self._steps, autograph=False)
             self._loop = function.get_concrete_function(*specs, tf.TensorSpec([], tf.int32))
         return np.asarray(self._loop(*inputs, tf.constant(first_step)))
 
     @contextlib.contextmanager
-    def averaged(self) -> Iterator[None]:
-        """Puts the averaged weights in the flow for the length of the block."""
+    def using(self, flat: Any) -> Iterator[None]:
+        """Puts other weights in the flow for the length of the block."""
         current = self._flat_weights()
-        self.assign(self.average)
+        self.assign(flat)
         try:
             yield
         finally:
@@ -80,12 +82,18 @@ class Stepper:
     def _replica_step(self, x: Any, condition: Any, weights: Any, step: tf.Tensor) -> tf.Tensor:
         batch_size, replicas = x.shape[0], self._strategy.num_replicas_in_sync
         share = -(-batch_size // replicas)
-        rows = tf.range(share) + share * tf.distribute.get_replica_context().replica_id_in_sync_group
+        rows = (
+            tf.range(share) + share * tf.distribute.get_replica_context().replica_id_in_sync_group
+        )
         inside = tf.cast(rows < batch_size, self._dtype)
         rows = tf.minimum(rows, batch_size - 1)
         # Noise follows the row's place in the global batch, whatever the number of replicas.
         seed = noise.fold_in(noise.fold_in(self._seed, step), rows)
-        batch = (tf.gather(x, rows), None if condition is None else tf.gather(condition, rows), seed)
+        batch = (
+            tf.gather(x, rows),
+            None if condition is None else tf.gather(condition, rows),
+            seed,
+        )
         loss, grads = self._gradient(batch, tf.gather(weights, rows) * inside / batch_size, share)
         self._optimizer.apply(grads)
         self._blend(step)

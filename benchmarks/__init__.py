@@ -1,0 +1,1 @@
+"""Measurements of speed, memory and likelihood. `docs/results.md` has the commands."""

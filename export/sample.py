@@ -1,0 +1,42 @@
+"""Writes samples from a model.
+
+  tfflows-sample --workdir=DIR --count=N --output=FILE [--seed=S] [--temperature=T]
+
+FILE ends in .csv, .tsv, .parquet, .npz or .png. A conditional model needs --condition or --data.
+"""
+
+from absl import flags
+
+from . import launch
+
+_WORKDIR = flags.DEFINE_string("workdir", None, "A run's folder, or a .keras file.", required=True)
+_COUNT = flags.DEFINE_integer("count", None, "How many samples.", lower_bound=1, required=True)
+_OUTPUT = flags.DEFINE_string("output", None, "The FILE to write.", required=True)
+_SEED = flags.DEFINE_integer("seed", None, "Makes the samples repeatable.")
+_TEMPERATURE = flags.DEFINE_float("temperature", 1.0, "Scales the noise.", lower_bound=0)
+_CONDITION = flags.DEFINE_list("condition", [], "One condition for all rows: NAME=VALUE,...")
+_DATA = flags.DEFINE_string("data", None, "A SOURCE whose rows give the conditions, in turn.")
+
+
+def main() -> None:
+    import tfflows
+    from tfflows.serving import batch
+
+    batch.sample(
+        tfflows.load(_WORKDIR.value),
+        _COUNT.value,
+        _OUTPUT.value,
+        _SEED.value,
+        _TEMPERATURE.value,
+        _DATA.value,
+        _CONDITION.value,
+    )
+    print(f"Wrote {_OUTPUT.value}")
+
+
+def start() -> None:
+    launch(main)
+
+
+if __name__ == "__main__":
+    start()

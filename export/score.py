@@ -1,0 +1,28 @@
+"""Writes the log-density of each row, in order, as the column log_prob.
+
+tfflows-score --workdir=DIR --data=SOURCE --output=scores.csv
+"""
+
+from absl import flags
+
+from . import launch
+
+_WORKDIR = flags.DEFINE_string("workdir", None, "A run's folder, or a .keras file.", required=True)
+_DATA = flags.DEFINE_string("data", None, "Its x_test, or else all its rows.", required=True)
+_OUTPUT = flags.DEFINE_string("output", None, "A .csv, .tsv, .parquet or .npz file.", required=True)
+
+
+def main() -> None:
+    import tfflows
+    from tfflows.serving import batch
+
+    count = batch.score(tfflows.load(_WORKDIR.value), _DATA.value, _OUTPUT.value)
+    print(f"Wrote {count:,} scores to {_OUTPUT.value}")
+
+
+def start() -> None:
+    launch(main)
+
+
+if __name__ == "__main__":
+    start()

@@ -1,0 +1,66 @@
+"""Everything that the conformance suite covers. A new layer or model needs one entry here."""
+
+import keras
+import numpy as np
+import tensorflow as tf
+import tensorflow_probability as tfp
+from helpers import data, perturb
+
+import tfflows
+from tfflows import layers
+from tfflows.nets import MADE, MLP
+
+tfb = tfp.bijectors
+SMALL = {"num_steps": 3, "hidden_units": (8, 8)}
+
+
+def tfp_chain(dtype):
+    shift = tfb.Shift(tf.Variable(0.5, dtype=dtype))
+    scale = tfb.Scale(tfp.util.TransformedVariable(np.array(2, dtype), tfb.Softplus()))
+    return layers.FromBijector(tfb.Chain([shift, scale, tfb.Invert(tfb.Sinh()), tfb.Sinh()]))
+
+
+# Layers that act on the last axis of any shape, then those for vectors only.
+CHANNEL_LAYERS = {
+    "actnorm": lambda _: layers.ActNorm(),
+    "scale": lambda _: layers.Scale(),
+    "linear": lambda _: layers.Chain([layers.LULinear(), layers.Permute("random")]),
+    "from_bijector": tfp_chain,
+    "additive_coupling": lambda _: layers.Coupling(layers.Additive(), MLP((8,), "elu")),
+    "affine_coupling": lambda _: layers.Coupling(layers.Affine(), MLP((8, 4), "tanh"), flip=True),
+    "spline_coupling": lambda _: layers.Coupling(layers.Spline(5), MLP((8,), input_bins=3)),
+}
+LAYERS = CHANNEL_LAYERS | {
+    "marginal": lambda _: layers.Marginal(),
+    "additive_autoregression": lambda _: layers.Autoregressive(layers.Additive(), MADE(())),
+    "affine_autoregression": lambda _: layers.Autoregressive(layers.Affine(), MADE((7, 2), "silu")),
+    "planar_layer": lambda _: layers.Planar(MLP((4,))),
+}
+MODELS = {
+    "nice": (tfflows.NICE, {}),
+    "realnvp": (tfflows.RealNVP, {"marginal": False}),
+    "glow": (tfflows.Glow, {"base": "logistic"}),
+    "maf": (tfflows.MAF, {"num_steps": 2}),
+    "iaf": (tfflows.IAF, {"num_steps": 2}),
+    "nsf": (tfflows.NSF, {"linear": True, "num_steps": 2}),
+    "nsf_autoregressive": (
+        tfflows.NSF,
+        {"autoregressive": True, "num_steps": 2, "input_bins": 4, "dropout": 0.2},
+    ),
+    "planar": (tfflows.PlanarFlow, {}),
+    "radial": (tfflows.RadialFlow, {}),
+}
+NAMES = [*LAYERS, *MODELS]
+
+
+def build(name, shape, conditional=False, dtype="float32"):
+    """Returns the case as an adapted flow with moved weights."""
+    keras.utils.set_random_seed(0)
+    shapes = {"event_shape": shape, "condition_shape": (2,) if conditional else None}
+    if name in MODELS:
+        model, options = MODELS[name]
+        flow = model(**shapes, **SMALL | options, dtype=dtype)
+    else:
+        flow = tfflows.Flow([LAYERS[name](dtype)], **shapes, dtype=dtype)
+    flow.adapt(data(2000, shape), data(2000, (2,), 1) if conditional else None)
+    return perturb(flow)

@@ -1,0 +1,62 @@
+"""Data, perturbation and independent references that several test files use."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+
+def data(rows, shape, seed=0):
+    """Skewed, dependent columns."""
+    x = np.random.default_rng(seed).normal(size=(rows, *shape))
+    return (x + 0.3 * np.roll(x, 1, -1) ** 2).astype(np.float32)
+
+
+def perturb(model, scale=0.3, seed=0):
+    """Moves the weights off their start, where most layers are the identity."""
+    rng = np.random.default_rng(seed)
+    for weight in model.trainable_weights:
+        fan_in = weight.shape[-1] if len(weight.shape) == 2 else 1
+        weight.assign(weight.numpy() + rng.normal(0, scale / fan_in**0.5, weight.shape))
+    return model
+
+
+def jacobian(function, value):
+    """Returns [N, outputs, inputs] by autodiff, for a function that treats rows apart."""
+    value = tf.constant(value)
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(value)
+        outputs = tf.unstack(tf.reshape(function(value), [len(value), -1]), axis=1)
+    rows = [tape.gradient(output, value, unconnected_gradients="zero") for output in outputs]
+    return np.stack([tf.convert_to_tensor(row).numpy().reshape(len(value), -1) for row in rows], 1)
+
+
+def close(actual, expected, tolerance):
+    """Compares within `tolerance` times 1 + |expected|. NaN matches nothing."""
+    np.testing.assert_allclose(actual, expected, tolerance, tolerance, equal_nan=False)
+
+
+def run_python(*arguments, cwd=None, **environment):
+    """Runs a fresh interpreter, which must succeed, and returns its output."""
+    result = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert result.returncode == 0, result.stderr[-3000:]
+    return result.stdout
+
+
+def command(name, *flags, cwd):
+    """Runs an installed program as a user would, without this suite's logging settings."""
+    program = Path(sys.executable).with_name(f"tfflows-{name}")
+    environment = {k: v for k, v in os.environ.items() if k != "TF_CPP_MIN_LOG_LEVEL"}
+    return subprocess.run(
+        [program, *flags], cwd=cwd, env=environment, capture_output=True, text=True, check=False
+    )

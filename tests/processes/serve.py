@@ -1,0 +1,49 @@
+"""Runs each folder's export as TF Serving does: by tensor name, without tfflows."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+
+def check(folder):
+    expected = np.load(folder / "expected.npz")
+    given = {"condition": expected["condition"]} if "condition" in expected else {}
+    session = tf.compat.v1.Session(graph=tf.Graph())
+    with session.graph.as_default():
+        model = tf.compat.v1.saved_model.loader.load(session, ["serve"], str(folder / "1"))
+    for function in model.graph_def.library.function:
+        assert not ("_XlaMustCompile" in function.attr and function.attr["_XlaMustCompile"].b)
+        assert not any("PyFunc" in node.op for node in function.node_def)
+
+    def call(name, output, **inputs):
+        signature, inputs = model.signature_def[name], inputs | given
+        assert (set(signature.inputs), set(signature.outputs)) == (set(inputs), {output})
+        feeds = {signature.inputs[key].name: value for key, value in inputs.items()}
+        return session.run(signature.outputs[output].name, feeds)
+
+    def close(actual, wanted, tolerance=1e-5):
+        assert actual.dtype == np.float32
+        np.testing.assert_allclose(actual, wanted, tolerance, tolerance, err_msg=str(folder))
+
+    x = expected["x"]
+    for name in ("log_prob", "serving_default"):
+        close(call(name, "log_prob", x=x), expected["log_prob"])
+    close(call("encode", "z", x=x), expected["z"])
+    close(call("decode", "x", z=expected["z"]), x, 2e-4)
+    seeds, warmth = np.array([[7, row] for row in range(6)]), np.full(6, 0.8)
+    close(call("sample", "samples", seed=seeds, temperature=warmth), expected["samples"])
+
+    # Changing one row changes that row's answer alone.
+    seeds[0], x[0, 1] = (8, 0), np.nan
+    samples = call("sample", "samples", seed=seeds, temperature=warmth)
+    assert not np.allclose(samples[0], expected["samples"][0])
+    close(samples[1:], expected["samples"][1:])
+    close(call("log_prob", "log_prob", x=x), [np.nan, *expected["log_prob"][1:]])
+
+
+for folder in map(Path, sys.argv[1:]):
+    check(folder)
+    print(folder.name)
+assert "tfflows" not in sys.modules

@@ -1,0 +1,151 @@
+"""The training loop and its folder, called from Python."""
+
+import dataclasses
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.stats
+import tensorflow as tf
+from helpers import close, data
+
+import tfflows
+from tfflows.data.examples import Examples
+from tfflows.errors import InputError, NumericalError
+from tfflows.training import evaluation, loop, run
+from tfflows.training.progress import Progress
+from tfflows.training.settings import Settings
+from tfflows.training.stepper import Stepper
+
+
+@pytest.fixture
+def settings(tmp_path, monkeypatch):
+    """A small, quick run without the report and the export, which test_commands covers."""
+    monkeypatch.setattr(run.pictures, "report", lambda *_: np.zeros((2, 2, 3), np.uint8))
+    monkeypatch.setattr(tfflows.Flow, "export", lambda _, path: path)
+    np.save(tmp_path / "x.npy", data(300, (3,)))
+    size = {"model": "realnvp", "num_steps": 2, "hidden_units": [8], "batch_size": 31}
+    return Settings(str(tmp_path / "x.npy"), str(tmp_path / "run"), **size)
+
+
+def same_model(first, second, tolerance):
+    pairs = zip(*(tfflows.load(folder).get_weights() for folder in (first, second)), strict=True)
+    for one, other in pairs:
+        close(one, other, tolerance)
+
+
+def test_two_replicas_match_one_device_with_noise_and_a_bad_step():
+    x = data(6 * 31, (3,)).reshape(6, 31, 3)
+    x[2, 30] = np.nan
+    results = []
+    for strategy in (
+        tf.distribute.get_strategy(),
+        tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]),
+    ):
+        with strategy.scope():
+            tf.keras.utils.set_random_seed(0)
+            flow = tfflows.Glow((3,), num_steps=2, hidden_units=(8,), dropout=0.2)
+            flow.adapt(x[0].round(1))
+            optimizer = tfflows.Soap(max_norm=0.5, max_rotated=0)
+            stepper = Stepper(flow, optimizer, seed=0)
+        losses = stepper.run(Examples(x), np.full(6, 0.01), 0)
+        assert optimizer.skipped_steps.numpy() == 1
+        for weight in flow.trainable_weights:
+            first, *others = strategy.experimental_local_results(weight.value)
+            assert all(np.array_equal(first, other) for other in others)
+        results.append([np.delete(losses, 2), np.asarray(stepper.average), *flow.get_weights()])
+    for one, two in zip(*results, strict=True):
+        close(one, two, 1e-5)
+
+
+def test_a_small_table_stops_by_itself_with_its_best_model(settings):
+    metrics = run.train(dataclasses.replace(settings, strategy="mirrored", hidden_units=[64]))
+    assert metrics["stopped"] == "validation stopped improving"
+    assert 0 < metrics["best_step"] < metrics["steps"]
+    held_out = data(300, (3,))[np.random.default_rng(0).permutation(300)[30:60]]
+    score = tfflows.load(settings.workdir).log_prob(held_out).numpy().mean()
+    assert score == pytest.approx(metrics["validation_log_likelihood"], abs=1e-4)
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(settings, tmp_path, monkeypatch):
+    settings = dataclasses.replace(settings, max_steps=100, dropout=0.1)
+    whole = dataclasses.replace(settings, workdir=str(tmp_path / "whole"))
+    assert run.train(whole)["steps"] == 100
+
+    def interrupted(self, batches, rates, step, original=Stepper.run):
+        if step >= 50:
+            raise KeyboardInterrupt
+        return original(self, batches, rates, step)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(loop, "_CHECKPOINT_SECONDS", 0)
+        patch.setattr(Stepper, "run", interrupted)
+        run.train(settings)
+    assert tfflows.load(settings.workdir).adapted
+    run.train(settings)
+    same_model(settings.workdir, whole.workdir, 1e-6)
+
+    files = {path: path.read_bytes() for path in Path(settings.workdir).rglob("*.*")}
+    np.save(tmp_path / "other.npy", data(300, (3,), 1))
+    for change, message in (
+        ({"num_steps": 3}, "num_steps=2"),
+        ({"data": str(tmp_path / "other.npy")}, "other data"),
+    ):
+        with pytest.raises(InputError, match=message):
+            run.train(dataclasses.replace(settings, **change))
+    assert files == {path: path.read_bytes() for path in Path(settings.workdir).rglob("*.*")}
+
+
+def test_a_diverging_run_stops_and_keeps_its_last_good_model(settings):
+    with pytest.raises(NumericalError, match="diverged"):
+        run.train(dataclasses.replace(settings, learning_rate=1e4, max_steps=5000))
+    metrics = json.loads(Path(settings.workdir, "metrics.json").read_text())
+    assert metrics["stopped"] == "diverged" and metrics["steps"] < 200
+    assert -6 < np.mean(tfflows.load(settings.workdir).log_prob(data(300, (3,)))) < -3
+
+
+def test_a_folder_with_someone_elses_model_is_refused(settings):
+    Path(settings.workdir).mkdir()
+    Path(settings.workdir, "model.keras").write_text("mine")
+    with pytest.raises(InputError, match="already holds"):
+        run.train(settings)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"model": "gan"}, "Unknown model"),
+        ({"max_minutes": 0}, "max_minutes must be positive"),
+        ({"num_bins": 4}, "does not apply"),
+        ({"activation": "cube"}, "Unknown activation"),
+        ({"condition": ["age"]}, "no column 'age'"),
+        ({"weight": "a\n--seed=1"}, "line break"),
+        ({"data": "toy:suns"}, "choose from moons"),
+    ],
+)
+def test_bad_settings_are_refused_before_anything_is_written(settings, change, message):
+    with pytest.raises(InputError, match=message):
+        run.train(dataclasses.replace(settings, **change))
+    assert not Path(settings.workdir).exists()
+
+
+def test_the_rate_falls_to_zero_over_the_time_left_after_compiling():
+    settings = Settings("", "", max_minutes=1, learning_rate=2.0)
+    rates = [
+        Progress(100, seconds, setup_seconds=20).rates(settings, 1)[0] for seconds in (20, 40, 60)
+    ]
+    assert rates == [2, 1, 0]
+
+
+def test_likelihood_and_its_standard_error_over_chunks():
+    flow, x = tfflows.Flow([], event_shape=(2,)), data(300, (2,))
+    scores, weights = scipy.stats.norm.logpdf(x).sum(1), np.random.default_rng(0).random(300)
+    plain = evaluation.likelihood(flow, [Examples(x[:100]), Examples(x[100:])])
+    close(
+        [plain["test_log_likelihood"], plain["standard_error"]],
+        [scores.mean(), scipy.stats.sem(scores, ddof=0)],
+        1e-6,
+    )
+    weighted = evaluation.likelihood(flow, [Examples(x, None, weights)])
+    close(weighted["test_log_likelihood"], np.average(scores, weights=weights), 1e-6)

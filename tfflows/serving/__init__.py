@@ -1,0 +1,1 @@
+"""SavedModels, and scores and samples written to files."""

@@ -1,0 +1,114 @@
+"""Scores and samples from file to file, in memory that does not grow with the rows."""
+
+import itertools
+import math
+import random
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tfflows.columns import Columns, find
+from tfflows.data import sources, writers
+from tfflows.data.table import chunk_rows
+from tfflows.errors import InputError, NumericalError, require, require_count
+from tfflows.files import PathLike
+from tfflows.models import Flow
+from tfflows.training import pictures
+from tfflows.training.evaluation import columns_of
+
+_MAX_PICTURED = 50_000
+
+
+def score(flow: Flow, source: str, output: PathLike) -> int:
+    """Writes the `log_prob` of each row of the source, in order, and returns how many."""
+    table = sources.open_for_scoring(source)
+    _require_distinct(source, output)
+    examples = sources.read_examples(table, columns_of(flow), weighted=False)
+    chunks = (flow.log_prob(x, given).numpy()[:, None].astype("f") for x, given, _ in examples)
+    return writers.write(Path(output), ["log_prob"], chunks, {"log_prob": 0})
+
+
+def sample(
+    flow: Flow,
+    count: int,
+    output: PathLike,
+    seed: int | None = None,
+    temperature: float = 1.0,
+    source: str | None = None,
+    condition: Sequence[str] = (),
+) -> None:
+    """Writes `flow.sample(count, seed, temperature)` as a table, with any conditions, or draws it.
+
+    A conditional flow needs either `source`, whose rows give the conditions in turn, or
+    `condition`, a list of "column=value".
+    """
+    require_count("count", count)
+    path, columns = Path(output), columns_of(flow)
+    formats = (*writers.SUFFIXES, ".png")
+    require(
+        path.suffix.lower() in formats, f"Cannot write {path}: use one of {', '.join(formats)}."
+    )
+    _require_distinct(source, output)
+    seed = random.getrandbits(62) if seed is None else seed
+    conditions = _conditions(columns, source, condition)
+
+    def chunks(total: int) -> Iterator[np.ndarray]:
+        done = 0
+        while done < total:
+            given = next(conditions)[: total - done]
+            options = {"condition": given if columns.condition else None, "start": done}
+            x = flow.sample_and_log_prob(len(given), seed, temperature, **options)[0].numpy()
+            if not np.isfinite(x).all():
+                raise NumericalError("The model gave a non-finite sample. Lower --temperature.")
+            done += len(x)
+            yield np.hstack([x, given]).astype(np.float32)
+
+    if path.suffix.lower() == ".png":
+        x = np.concatenate(list(chunks(min(count, _MAX_PICTURED))))[:, : len(columns.values)]
+        pictures.save(path, pictures.samples(x, columns.values))
+        return
+    made = [*columns.values, *columns.condition]
+    names = [name for name in columns.source if name in made]
+    width = len(names)
+    names += [name for name in made if name not in names]
+    labels = width if len(names) == width + 1 else slice(width, None)
+    arrays = {"x": slice(width)} | ({"y": labels} if len(names) > width else {})
+    order = [made.index(name) for name in names]
+    writers.write(path, names, (chunk[:, order] for chunk in chunks(count)), arrays)
+
+
+def _conditions(columns: Columns, source: str | None, pairs: Sequence[str]) -> Iterator[np.ndarray]:
+    """Returns endless chunks [rows, conditions]."""
+    wanted, rows = columns.condition, chunk_rows(len(columns.source))
+    require(
+        wanted or not (source or pairs), "The model has no condition; drop --data and --condition."
+    )
+    require(
+        not wanted or bool(source) != bool(pairs),
+        f"The model is conditional on {', '.join(wanted)}. Give their values in either "
+        "--condition=NAME=VALUE,... or --data=SOURCE.",
+    )
+    if source:
+        table = sources.open_for_scoring(source)
+        positions = sources.locate(table, columns, wanted)
+        first = list(itertools.islice(table.chunks(positions), 2))
+        if len(first) == 1:  # a short table is not read again for every turn
+            return itertools.repeat(np.tile(first[0], (max(1, rows // len(first[0])), 1)))
+        return itertools.chain.from_iterable(table.chunks(positions) for _ in itertools.count())
+    values = np.full(len(wanted), math.nan)
+    for pair in pairs:
+        name, _, text = pair.rpartition("=")
+        try:
+            number = float(text)
+        except ValueError:
+            raise InputError(f"--condition takes NAME=NUMBER, not {pair!r}.") from None
+        values[find(name, wanted, "The model's condition")] = number
+    for name, value in zip(wanted, values, strict=True):
+        require(math.isfinite(value), f"--condition needs a finite value for {name!r}.")
+    return itertools.repeat(np.tile(values, (rows, 1)))
+
+
+def _require_distinct(source: str | None, output: PathLike) -> None:
+    same = source and Path(source).expanduser().resolve() == Path(output).resolve()
+    require(not same, f"{output} is the input; write the output somewhere else.")

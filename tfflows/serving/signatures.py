@@ -1,0 +1,77 @@
+"""The functions that a SavedModel serves."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tfflows.models import Flow
+
+Tensors = dict[str, tf.Tensor]
+
+
+class _Field:
+    """One logical input or output: a single tensor, or one tensor [N] for each named column."""
+
+    def __init__(
+        self, name: str, shape: tuple[int, ...], dtype: Any = tf.float32, columns: Any = ()
+    ) -> None:
+        self.by_column = bool(columns)
+        self.shapes = dict.fromkeys(columns, ()) if columns else {name: shape}
+        self.dtype = dtype
+
+    def read(self, inputs: Tensors, dtype: str) -> tf.Tensor:
+        # TF Serving does not check a request against the signature, so the graph must.
+        parts = [tf.ensure_shape(inputs[key], [None, *shape]) for key, shape in self.shapes.items()]
+        value = tf.stack(parts, 1) if self.by_column else parts[0]
+        return tf.cast(value, dtype) if value.dtype.is_floating else value
+
+    def write(self, value: tf.Tensor) -> Tensors:
+        value = tf.cast(value, self.dtype)
+        return dict(
+            zip(self.shapes, tf.unstack(value, axis=1) if self.by_column else [value], strict=True)
+        )
+
+
+def build(flow: Flow) -> dict[str, Any]:
+    """Returns the concrete functions by signature name. None of them asks for XLA."""
+    columns = flow.columns if flow.columns is not None and flow.columns.named else None
+    x = _Field("x", flow.event_shape, columns=columns and columns.values)
+    z = _Field("z", flow.latent_shape)
+    samples = _Field("samples", flow.event_shape, columns=columns and columns.values)
+    noise = [_Field("seed", (2,), tf.int64), _Field("temperature", ())]
+
+    def signature(method: Callable[..., tf.Tensor], fields: list[_Field], output: _Field) -> Any:
+        if flow.condition_shape is not None:
+            taken = [key for field in fields for key in field.shapes]
+            names = (
+                [f"condition_{n}" if n in taken else n for n in columns.condition]
+                if columns
+                else ()
+            )
+            fields = [*fields, _Field("condition", flow.condition_shape, columns=names)]
+        specs = [
+            tf.TensorSpec([None, *shape], field.dtype, key)
+            for field in fields
+            for key, shape in field.shapes.items()
+        ]
+
+        def serve(*tensors: tf.Tensor) -> Tensors:
+            inputs = {spec.name: tensor for spec, tensor in zip(specs, tensors, strict=True)}
+            values = [field.read(inputs, flow.dtype) for field in fields]
+            rows = [tf.shape(value)[0] for value in values]
+            message = "Every input must have the same number of rows."
+            checks = [tf.debugging.Assert(count == rows[0], [message]) for count in rows[1:]]
+            with tf.control_dependencies(checks):
+                return output.write(method(*map(tf.identity, values)))
+
+        return tf.function(serve, autograph=False).get_concrete_function(*specs)
+
+    log_prob = signature(flow.rows_log_prob, [x], _Field("log_prob", ()))
+    return {
+        "serving_default": log_prob,
+        "log_prob": log_prob,
+        "sample": signature(lambda *inputs: flow.rows_sample(*inputs)[0], noise, samples),
+        "encode": signature(flow.rows_encode, [x], z),
+        "decode": signature(flow.rows_decode, [z], x),
+    }

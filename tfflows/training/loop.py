@@ -1,0 +1,156 @@
+"""The training loop: steps, validation, early stopping and checkpoints."""
+
+import math
+import sys
+import time
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+import tqdm
+
+from tfflows.data.examples import Batches, Examples
+from tfflows.models import Flow
+from tfflows.numerics.soap import Soap
+from tfflows.training import evaluation
+from tfflows.training.folder import RunFolder
+from tfflows.training.progress import Progress
+from tfflows.training.settings import Settings
+from tfflows.training.stepper import Stepper
+from tfflows.training.summaries import Summaries
+
+_VALIDATION_ROWS = 20_480
+_CALL_SECONDS = 0.5
+_CHECKPOINT_SECONDS = 30
+_PICTURE_SECONDS = 200
+_DIVERGED_NATS = 100  # a column, above the first loss
+
+
+class Loop:
+    """Trains one flow, or carries on from the folder's checkpoint. Build it in the flow's scope.
+
+    Validation scores the moving average of the weights, at steps that do not depend on the
+    machine's speed. When it stalls, training returns to the best weights at a quarter of the
+    rate; the third stall ends the run.
+    """
+
+    def __init__(
+        self, flow: Flow, splits: dict[str, Examples], settings: Settings, folder: RunFolder
+    ) -> None:
+        assert settings.batch_size is not None
+        self.flow, self.settings, self.folder = flow, settings, folder
+        self.optimizer = Soap(weight_decay=settings.weight_decay)
+        self.stepper = Stepper(flow, self.optimizer, settings.seed)
+        self.best_weights = tf.Variable(np.asarray(self.stepper.average), trainable=False)
+        self._batch_size = settings.batch_size
+        self._batches = Batches(splits["train"], settings.batch_size, settings.seed)
+        rows = np.random.default_rng(0).permutation(len(splits["val"].x))[:_VALIDATION_ROWS]
+        self._validation = splits["val"].take(rows)
+        state = [v.value for v in (*flow.weights, *self.optimizer.variables)]
+        self._state = [*state, self.stepper.average, self.best_weights]
+        self.progress = folder.restore(self._state) or Progress()
+
+    def run(self, started: float, summaries: Summaries, draw: Callable[[], None]) -> str:
+        """Trains, leaves the best weights in the flow, and returns why it stopped.
+
+        Args:
+            started: The `time.monotonic()` from which this process's share of the budget counts.
+            summaries: Where figures go.
+            draw: Called now and then with the best weights in the flow.
+        """
+        progress = self.progress
+        self._origin = started - progress.seconds
+        self._seconds_a_step, self._validation_seconds, self._limit = math.inf, 0.0, math.inf
+        saved = drawn = time.monotonic()
+        with _bar(self.settings, progress.step) as bar:
+            while (reason := self._finished()) is None:
+                before, began = progress.step, time.monotonic()
+                loss = self._train(progress.step + self._steps_to_validation(), bar)
+                if math.isnan(loss):
+                    reason = "diverged"
+                    break
+                speed = (progress.step - before) * self._batch_size / (time.monotonic() - began)
+                score = self._validate(loss)
+                summaries.record(progress.step, -loss, score, speed, self.optimizer)
+                bar.set_postfix_str(f"train {-loss:.3f}, validation {score:.3f} nats", False)
+                if time.monotonic() - saved > _CHECKPOINT_SECONDS:
+                    self.folder.checkpoint(self._state, progress)
+                    with self.stepper.using(self.best_weights):
+                        self.folder.save_model(self.flow)
+                        if time.monotonic() - drawn > _PICTURE_SECONDS:
+                            draw()
+                            drawn = time.monotonic()
+                    saved = time.monotonic()
+                progress.seconds = time.monotonic() - self._origin
+        if reason != "diverged":
+            self.folder.checkpoint(self._state, progress)
+        self.stepper.assign(self.best_weights)
+        self.folder.save_model(self.flow)
+        return reason
+
+    def _finished(self) -> str | None:
+        progress, settings = self.progress, self.settings
+        if progress.converged:
+            return "validation stopped improving"
+        if progress.step >= (settings.max_steps or math.inf):
+            return "max_steps"
+        return "max_minutes" if progress.step and self._seconds_left() <= 0 else None
+
+    def _seconds_left(self) -> float:
+        budget = 60 * (self.settings.max_minutes or math.inf)
+        return budget - self.progress.seconds - self._validation_seconds
+
+    def _steps_to_validation(self) -> int:
+        """Keeps validation to a few percent of the work."""
+        return max(25, 8 * len(self._validation.x) // self._batch_size, self.progress.step // 30)
+
+    def _train(self, until: int, bar: tqdm.tqdm) -> float:
+        """Steps up to `until` or the budget's end. Returns the mean loss, or NaN on divergence."""
+        progress, losses = self.progress, []
+        until = min(until, self.settings.max_steps or until)
+        while progress.step < until and self._finished() is None:
+            count = int(min(_CALL_SECONDS, self._seconds_left()) / self._seconds_a_step)
+            count = min(max(count, 1), until - progress.step)
+            began, rates = time.monotonic(), progress.rates(self.settings, count)
+            losses.append(
+                self.stepper.run(self._batches(progress.step, count), rates, progress.step)
+            )
+            self._seconds_a_step = (time.monotonic() - began) / count
+            bar.update(count)
+            if not progress.step:
+                bar.refresh()
+                with self.stepper.using(self.best_weights):  # the model to keep if all else fails
+                    progress.record(self._score())
+                progress.setup_seconds = time.monotonic() - self._origin
+            if self._limit == math.inf:
+                self._limit = losses[0][0] + _DIVERGED_NATS * math.prod(self.flow.event_shape)
+            progress.step += count
+            progress.seconds = time.monotonic() - self._origin
+        every = np.concatenate(losses)
+        finite = every[np.isfinite(every)]
+        if 2 * len(finite) <= len(every) or np.median(finite) > self._limit:
+            return math.nan
+        return float(finite.mean(dtype=np.float64))
+
+    def _score(self) -> float:
+        return float(evaluation.likelihood(self.flow, [self._validation])["test_log_likelihood"])
+
+    def _validate(self, loss: float) -> float:
+        progress, began = self.progress, time.monotonic()
+        with self.stepper.using(self.stepper.average):
+            score = self._score()
+        progress.history.append((progress.step, -loss, score))
+        if progress.record(score):
+            self.best_weights.assign(self.stepper.average)
+        if self.settings.early_stopping and progress.stalled:
+            progress.cut_rate()
+            self.stepper.assign(self.best_weights)
+            self.stepper.average.assign(self.best_weights)
+        self._validation_seconds = time.monotonic() - began
+        return score
+
+
+def _bar(settings: Settings, step: int) -> tqdm.tqdm:
+    interval = 0.2 if sys.stderr.isatty() else 15  # a log file gets few lines
+    options = {"unit": " steps", "mininterval": interval, "maxinterval": 60, "miniters": 1}
+    return tqdm.tqdm(desc="Training", total=settings.max_steps, initial=step, **options)

@@ -1,0 +1,136 @@
+"""Pictures of a run and of samples."""
+
+import itertools
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import matplotlib
+import matplotlib.image
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+
+from tfflows import files
+from tfflows.data.examples import Examples
+from tfflows.models import Flow
+
+_STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+_COLORS = {"held-out data": "#666666", "samples": "#d95f02"}
+_POINTS = 5120
+_SHOWN_COLUMNS = 6
+
+
+@matplotlib.rc_context(_STYLE)  # type: ignore[arg-type]
+def report(
+    flow: Flow, names: Sequence[str], held_out: Examples, history: Sequence[Sequence[float]]
+) -> np.ndarray:
+    """Draws the learning curve and samples against data, and returns the pixels."""
+    rng = np.random.default_rng(0)
+    if held_out.weights is None:
+        shown = held_out.take(rng.permutation(len(held_out.x))[:_POINTS])
+    else:
+        shares = held_out.weights / held_out.weights.sum(dtype=np.float64)
+        shown = held_out.take(np.searchsorted(np.cumsum(shares)[:-1], rng.random(_POINTS)))
+    given = shown.take(np.arange(_POINTS) % len(shown.x)).condition
+    sets = {"held-out data": shown.x, "samples": flow.sample(_POINTS, 0, condition=given).numpy()}
+    if len(names) == 2:
+        has_map = flow.condition_shape is None
+        figure = Figure((4 * (3 + has_map), 4), layout="constrained")
+        curve, *panels = figure.subplots(1, 3 + has_map)
+        limits = _limits(shown.x)
+        for axes, name in zip(panels, sets, strict=False):
+            _scatter(axes, {name: sets[name]}, names, (0, 1), limits)
+            axes.set_title(name.capitalize())
+        if has_map:
+            _density_map(panels[-1], flow, names, limits)
+    else:
+        figure = Figure((16, 6 if len(names) > 1 else 4), layout="constrained")
+        left, right = figure.subfigures(1, 2, width_ratios=(1, 3))
+        curve = left.subplots()
+        _compare(right, sets, names)
+    _learning_curve(curve, history)
+    return _pixels(figure)
+
+
+@matplotlib.rc_context(_STYLE)  # type: ignore[arg-type]
+def samples(x: np.ndarray, names: Sequence[str]) -> np.ndarray:
+    """Draws samples alone, and returns the pixels."""
+    figure = Figure((6, 6) if len(names) <= 2 else (14, 6), layout="constrained")
+    if len(names) == 2:
+        _scatter(figure.subplots(), {"samples": x}, names, (0, 1), _limits(x))
+    else:
+        _compare(figure, {"samples": x}, names)
+    return _pixels(figure)
+
+
+def save(path: Path, pixels: np.ndarray) -> None:
+    with files.staged(path) as draft:
+        matplotlib.image.imsave(draft, pixels, format="png")
+
+
+def _pixels(figure: Figure) -> np.ndarray:
+    canvas = FigureCanvasAgg(figure)
+    with warnings.catch_warnings(action="ignore"):  # about letters that the font lacks
+        canvas.draw()
+    return np.array(canvas.buffer_rgba())[..., :3].copy()
+
+
+def _limits(x: np.ndarray) -> np.ndarray:
+    """Returns [columns, 2]: ranges that a few outliers cannot stretch."""
+    low, high = np.quantile(x.astype(np.float64), [0.002, 0.998], 0)
+    margin = np.where(high > low, 0.08 * (high - low), np.maximum(1, 1e-3 * np.abs(high)))
+    return np.stack([low - margin, high + margin], 1)
+
+
+def _learning_curve(axes: Axes, history: Sequence[Sequence[float]]) -> None:
+    axes.set(title="Learning curve", xlabel="step", ylabel="log-likelihood (nats)")
+    if history:
+        steps, train, validation = np.transpose(history)
+        axes.plot(steps, train, ".-", color="#1b9e77", label="training", markersize=3)
+        axes.plot(steps, validation, ".-", color="#7570b3", label="validation", markersize=3)
+        axes.legend(frameon=False, loc="lower right")
+
+
+def _scatter(
+    axes: Axes,
+    sets: dict[str, np.ndarray],
+    names: Sequence[str],
+    pair: tuple[int, int],
+    limits: np.ndarray,
+) -> None:
+    across, up = pair
+    for name, x in sets.items():
+        axes.scatter(x[:, across], x[:, up], 4, _COLORS[name], alpha=0.4, linewidths=0)
+    axes.set(xlabel=names[across], ylabel=names[up], xlim=limits[across], ylim=limits[up])
+
+
+def _density_map(axes: Axes, flow: Flow, names: Sequence[str], limits: np.ndarray) -> None:
+    grid = np.stack(np.meshgrid(*(np.linspace(*span, 200) for span in limits)), -1)
+    scores = flow.log_prob(grid.reshape(-1, 2)).numpy().reshape(200, 200)
+    density = np.exp(scores - scores.max())
+    top = np.quantile(density, 0.999)
+    axes.imshow(density, "magma", vmax=top, aspect="auto", origin="lower", extent=(*limits.flat,))
+    axes.set(title="Model density", xlabel=names[0], ylabel=names[1])
+
+
+def _compare(figure: Figure, sets: dict[str, np.ndarray], names: Sequence[str]) -> None:
+    """Draws the first columns' histograms, above the pairs that are most strongly related."""
+    reference = next(iter(sets.values()))
+    limits, count = _limits(reference), min(len(names), _SHOWN_COLUMNS)
+    grid = figure.subplots(min(count, 2), count, squeeze=False)
+    for column, axes in enumerate(grid[0]):
+        for name, x in sets.items():
+            counts, edges = np.histogram(x[:, column].astype(np.float64), 50, tuple(limits[column]))
+            is_data = name != "samples"
+            style = {"fill": is_data, "alpha": 0.4 if is_data else 1, "color": _COLORS[name]}
+            axes.stairs(counts / len(x), edges, label=name, **style)
+        axes.set(xlabel=names[column], yticks=[])
+    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
+    if count > 1:
+        ranks = reference.argsort(0).argsort(0).astype(np.float64)
+        related = np.abs(np.cov(ranks.T)) if len(ranks) > 1 else np.zeros((len(names),) * 2)
+        pairs = sorted(itertools.combinations(range(len(names)), 2), key=lambda p: -related[p])
+        for axes, pair in zip(grid[1], pairs, strict=False):
+            _scatter(axes, sets, names, pair, limits)

@@ -1,0 +1,27 @@
+"""Prints a model's mean log-likelihood on some data, as JSON.
+
+tfflows-evaluate --workdir=DIR --data=SOURCE
+"""
+
+from absl import flags
+
+from . import launch
+
+_WORKDIR = flags.DEFINE_string("workdir", None, "A run's folder, or a .keras file.", required=True)
+_DATA = flags.DEFINE_string("data", None, "Its x_test, or else all its rows.", required=True)
+
+
+def main() -> None:
+    import tfflows
+    from tfflows.training import evaluation, folder
+
+    metrics = evaluation.evaluate(tfflows.load(_WORKDIR.value), _DATA.value)
+    print(folder.as_json(metrics), end="")
+
+
+def start() -> None:
+    launch(main)
+
+
+if __name__ == "__main__":
+    start()

@@ -1,0 +1,73 @@
+"""Trains a flow, and writes the model, a report and a SavedModel to a folder.
+
+  tfflows-train --data=SOURCE --workdir=DIR [--max_minutes=M] [--flagfile=RECIPE]
+
+SOURCE is a .csv, .tsv, .parquet, .npy or .npz file, or toy:NAME with NAME one of moons,
+eight_gaussians, checkerboard, spirals, pinwheel, rings. Flags that are left out are chosen from
+the data. The same command on the same folder carries on from its checkpoint.
+"""
+
+from typing import TYPE_CHECKING
+
+from absl import flags
+
+from . import launch
+
+if TYPE_CHECKING:
+    from tfflows.training.settings import Settings
+
+MODELS = ("nsf", "maf", "iaf", "realnvp", "glow", "nice", "planar", "radial")
+
+FLAGS: list[flags.FlagHolder] = [
+    flags.DEFINE_string("data", None, "The SOURCE to learn from.", required=True),
+    flags.DEFINE_string("workdir", None, "The run's folder.", required=True),
+    flags.DEFINE_enum("model", None, MODELS, "The kind of flow."),
+    flags.DEFINE_float("max_minutes", None, "Training time, compilation included."),
+    flags.DEFINE_integer("max_steps", None, "Training steps.", lower_bound=1),
+    flags.DEFINE_bool("early_stopping", True, "Stop once validation stops improving (default)."),
+    flags.DEFINE_list("condition", [], "Columns to condition on; y for an .npz file's labels."),
+    flags.DEFINE_list("ignore", [], "Columns to leave out."),
+    flags.DEFINE_string("weight", None, "A column of sample weights."),
+    flags.DEFINE_integer("seed", 0, "Seeds the splits, weights and batches.", lower_bound=0),
+    flags.DEFINE_enum("strategy", "auto", ("auto", "one_device", "mirrored"), "Auto: all GPUs."),
+    flags.DEFINE_integer("batch_size", None, "Rows a step, over all devices.", lower_bound=1),
+    flags.DEFINE_float("learning_rate", None, "The peak rate."),
+    flags.DEFINE_float("weight_decay", None, "Decoupled decay of the weight matrices."),
+    flags.DEFINE_integer("num_steps", None, "The flow's depth.", lower_bound=1),
+    flags.DEFINE_list("hidden_units", None, "Conditioner widths, such as 64,64."),
+    flags.DEFINE_string("activation", None, "relu, silu, tanh or elu."),
+    flags.DEFINE_float("dropout", None, "The share of hidden units dropped in training."),
+    flags.DEFINE_integer("input_bins", None, "Ramp features for each conditioner input."),
+    flags.DEFINE_bool("marginal", None, "Map each column to normal scores first."),
+    flags.DEFINE_enum("base", None, ("gaussian", "logistic"), "The noise distribution."),
+    flags.DEFINE_integer("num_bins", None, "nsf: the bins of each spline.", lower_bound=2),
+    flags.DEFINE_bool("autoregressive", None, "nsf: autoregressions in place of couplings."),
+    flags.DEFINE_bool("linear", None, "nsf: a learned linear map in each step."),
+]
+flags.register_validator(
+    "hidden_units",
+    lambda widths: all(width.isdecimal() for width in widths or ()),
+    "Give whole numbers, such as 64,64.",
+)
+
+
+def settings() -> "Settings":
+    from tfflows.training.settings import Settings
+
+    values = {flag.name: flag.value for flag in FLAGS}
+    values["hidden_units"] = [int(width) for width in values["hidden_units"] or ()] or None
+    return Settings(**values)
+
+
+def main() -> None:
+    from tfflows.training import run
+
+    run.train(settings())
+
+
+def start() -> None:
+    launch(main)
+
+
+if __name__ == "__main__":
+    start()
