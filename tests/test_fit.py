@@ -9,6 +9,7 @@ from helpers import close, data, perturb, run_python
 
 import tfflows
 from tfflows.errors import InputError
+from tfflows.training import strategies
 
 
 def small(model=tfflows.RealNVP, **options):
@@ -76,10 +77,12 @@ def test_weights_act_as_repeated_rows_at_any_scale():
     for x, weights in ((rows.repeat(counts, 0), None), (rows, counts), (rows, 100 * counts)):
         flow = perturb(small(marginal=False))
         flow.compile(keras.optimizers.SGD(0.1), jit_compile=False)
-        history = flow.fit(x, sample_weight=weights, epochs=2, verbose=0).history
+        options = {"validation_data": (x, None, weights), "epochs": 2, "verbose": 0}
+        history = flow.fit(x, sample_weight=weights, **options).history
+        last = [flow.evaluate(x, None, None, 0, weights), flow.train_on_batch(x, None, weights)]
         fitted = small()
         fitted.adapt(x, sample_weight=weights)
-        runs.append((history["loss"], flow, fitted))
+        runs.append((history["loss"] + history["val_loss"] + last, flow, fitted))
     for loss, flow, fitted in runs[1:]:
         close(loss, runs[0][0], 1e-5)
         same_weights(flow, runs[0][1], 1e-5)
@@ -122,10 +125,7 @@ def test_a_data_set_trains_as_its_arrays_do():
 
 def test_mirrored_fit_matches_one_device_with_a_short_last_batch():
     x, flows = data(71, (2,)), []
-    for strategy in (
-        tf.distribute.get_strategy(),
-        tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]),
-    ):
+    for strategy in map(strategies.create, ("one_device", "mirrored")):
         with strategy.scope():
             flows.append(small(marginal=False))
             flows[-1].compile(keras.optimizers.SGD(0.05))

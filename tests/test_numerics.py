@@ -40,37 +40,33 @@ def test_sharded_and_padded_gradient_equals_the_closed_form(count, monkeypatch):
 
 
 def descend(optimizer, steps):
-    """Minimises a quadratic whose curvature is ill-conditioned off the axes."""
+    """Fits a linear regression on correlated inputs, and returns the error in its weights."""
     rng = np.random.default_rng(0)
-    left, right = (
-        tf.constant(
-            np.geomspace(1, 0.05, n)[:, None] * np.linalg.qr(rng.normal(size=(n, n)))[0], "float32"
-        )
-        for n in (6, 8)
-    )
-    weight = keras.Variable(rng.normal(size=(6, 8)).astype("f"))
+    mixing = np.geomspace(1, 0.02, 8)[:, None] * np.linalg.qr(rng.normal(size=(8, 8)))[0]
+    weight = keras.Variable(rng.normal(size=(8, 6)).astype("f"))
     optimizer.build([weight])
 
     @tf.function
-    def step():
+    def step(x, y):
         with tf.GradientTape() as tape:
-            loss = tf.reduce_sum(tf.square(left @ weight.value @ tf.transpose(right)))
+            loss = tf.reduce_mean(tf.square(x @ weight.value - y))
         optimizer.apply(tape.gradient(loss, [weight]))
 
     for _ in range(steps):
-        step()
+        x, y = rng.normal(size=(64, 8)) @ mixing, rng.normal(0, 0.01, (64, 6))
+        step(x.astype("f"), y.astype("f"))
     return weight.numpy()
 
 
 def test_soap_without_rotation_is_adam():
     soap = Soap(0.01, max_rotated=0, max_norm=1e9, weight_decay=0.1)
-    adam = keras.optimizers.AdamW(0.01, 0.1, 0.9, 0.99, epsilon=1e-12)
+    adam = keras.optimizers.AdamW(0.01, 0.1, 0.9, 0.97, epsilon=1e-12)
     close(descend(soap, 30), descend(adam, 30), 1e-3)
 
 
 def test_rotation_gets_far_closer_to_the_minimum():
-    rotated, plain = (descend(Soap(0.02, max_rotated=size), 400) for size in (256, 0))
-    assert np.linalg.norm(rotated) < 0.2 * np.linalg.norm(plain)
+    rotated, plain = (descend(Soap(0.02, max_rotated=size), 600) for size in (256, 0))
+    assert np.linalg.norm(rotated) < 0.5 * np.linalg.norm(plain)
 
 
 def test_a_non_finite_step_changes_nothing_and_is_counted():

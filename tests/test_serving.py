@@ -12,7 +12,7 @@ from tfflows.data import table
 from tfflows.errors import InputError
 from tfflows.serving import batch
 
-NAMES = ["Mass (kg)", "temperature", "höhe/m"]
+NAMES = ["Mass (kg)", "temperature", "height"]
 
 
 @pytest.fixture(scope="module")
@@ -101,3 +101,14 @@ def test_bad_sampling_requests_write_nothing(flow, tmp_path, monkeypatch, option
     with pytest.raises(InputError, match=message):
         batch.sample(flow, 5, **{"output": "s.csv"} | options)
     assert not list(tmp_path.iterdir())
+
+
+def test_any_text_can_name_a_served_column(tmp_path):
+    names = ["höhe/m", "1", "a b", "a_b", "A_b", "class", "_", "x:0"]
+    flow = tfflows.Flow([], event_shape=(8,), columns=tfflows.Columns(names, names))
+    folder = flow.export(tmp_path)
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        served = tf.compat.v1.saved_model.loader.load(session, ["serve"], str(folder)).signature_def
+        feeds = {served["encode"].inputs[name].name: [index] for index, name in enumerate(names)}
+        close(session.run(served["encode"].outputs["z"].name, feeds), [range(8)], 0)
+        assert set(served["sample"].outputs) == set(names)

@@ -17,7 +17,7 @@ def random_params(count, scale=1.0, dtype="float32"):
 
 
 def sizes(logits):
-    shares = scipy.special.softmax(logits.astype(np.float64), 0)
+    shares = scipy.special.softmax(logits.astype(np.float64).clip(-30, 30), 0)
     return 6 * (spline.MIN_BIN + (1 - BINS * spline.MIN_BIN) * shares)
 
 

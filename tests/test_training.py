@@ -13,7 +13,7 @@ from helpers import close, data
 import tfflows
 from tfflows.data.examples import Examples
 from tfflows.errors import InputError, NumericalError
-from tfflows.training import evaluation, loop, run
+from tfflows.training import evaluation, loop, run, strategies
 from tfflows.training.progress import Progress
 from tfflows.training.settings import Settings
 from tfflows.training.stepper import Stepper
@@ -39,10 +39,7 @@ def test_two_replicas_match_one_device_with_noise_and_a_bad_step():
     x = data(6 * 31, (3,)).reshape(6, 31, 3)
     x[2, 30] = np.nan
     results = []
-    for strategy in (
-        tf.distribute.get_strategy(),
-        tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]),
-    ):
+    for strategy in map(strategies.create, ("one_device", "mirrored")):
         with strategy.scope():
             tf.keras.utils.set_random_seed(0)
             flow = tfflows.Glow((3,), num_steps=2, hidden_units=(8,), dropout=0.2)
@@ -50,6 +47,7 @@ def test_two_replicas_match_one_device_with_noise_and_a_bad_step():
             optimizer = tfflows.Soap(max_norm=0.5, max_rotated=0)
             stepper = Stepper(flow, optimizer, seed=0)
         losses = stepper.run(Examples(x), np.full(6, 0.01), 0)
+        assert strategy.num_replicas_in_sync == 1 + len(results)
         assert optimizer.skipped_steps.numpy() == 1
         for weight in flow.trainable_weights:
             first, *others = strategy.experimental_local_results(weight.value)

@@ -5,6 +5,8 @@ import logging
 import sys
 from collections.abc import Iterator
 
+import absl.logging
+
 
 class InputError(ValueError):
     """Data, a file or a setting that tfflows cannot use."""
@@ -31,8 +33,9 @@ def require_count(name: str, value: object, minimum: int = 1) -> None:
 @contextlib.contextmanager
 def command() -> Iterator[None]:
     """Quiets the libraries' logging, and turns an error into one line and a non-zero status."""
-    for name in ("tensorflow", "absl", "matplotlib"):
+    for name in ("tensorflow", "matplotlib"):
         logging.getLogger(name).setLevel(logging.ERROR)
+    absl.logging.set_verbosity(absl.logging.ERROR)
     try:
         yield
     except (InputError, NumericalError, OSError) as error:

@@ -51,9 +51,8 @@ def open_csv(path: Path) -> Table:
         numbers = ", ".join(f"TRY_CAST(trim({cell}) AS DOUBLE)" for cell in cells)
         with reading(path, *_ERRORS), duckdb.connect(config=_SETTINGS) as database:
             done = 0
-            for batch in database.execute(
-                f"SELECT {numbers} FROM {filled}", options
-            ).to_arrow_reader(rows):
+            reader = database.cursor().sql(f"SELECT {numbers} FROM {filled}", params=options)
+            for batch in reader.to_arrow_reader(rows):
                 if missing := _first_null(batch):
                     row, column = done + missing[0], missing[1]
                     query = f"SELECT {cells[column]} FROM {filled} LIMIT 1 OFFSET {row}"

@@ -12,9 +12,16 @@ from tfflows.errors import InputError, require
 def unpack(data: Any) -> tuple[Any, Any, Any]:
     """Splits a Keras batch into x, condition and weights. The condition is in x's pair, or is y."""
     x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
+    y = None if getattr(y, "shape", ())[1:] == (0,) else y
     x, condition = split_pair(x)
     require(condition is None or y is None, "The condition was given twice: with x, and as y.")
     return x, y if condition is None else condition, weights
+
+
+def pack(x: tf.Tensor, condition: Any, weights: Any) -> tuple[Any, Any, Any]:
+    """Returns Keras's x, y and sample_weight. Without a y, Keras would drop the weights."""
+    y = np.zeros((len(x), 0), np.float32) if condition is None else np.asarray(condition)
+    return np.asarray(x), y, weights
 
 
 def split_pair(inputs: Any) -> tuple[Any, Any]:

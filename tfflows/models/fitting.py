@@ -65,6 +65,9 @@ class Fittable(Density):
 
         It adapts the flow first if that has not been done. The default batch size is 256.
         """
+        validation = kwargs.get("validation_data")
+        if validation is not None and not isinstance(validation, tf.data.Dataset):
+            kwargs["validation_data"] = self._packed(validation)
         if isinstance(x, tf.data.Dataset):
             first = next(iter(x), None)
             require(first is not None, "The data set is empty.")
@@ -83,15 +86,32 @@ class Fittable(Density):
             self._adapt_remaining(*(None if item is None else item[:training] for item in items))
         batch_size = batch_size or _BATCH_SIZE
         self._set_batch_rows(min(batch_size, training))
-        inputs = x.numpy() if condition is None else (x.numpy(), condition.numpy())
-        return super().fit(inputs, None, batch_size, *args, sample_weight=weights, **kwargs)
+        x, y, weights = examples.pack(x, condition, weights)
+        return super().fit(x, y, batch_size, *args, sample_weight=weights, **kwargs)
+
+    def evaluate(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+        sample_weight: Any = None,
+        **kwargs: Any,
+    ) -> Any:
+        """Keras's `evaluate`, on the same inputs as `fit`."""
+        if not isinstance(x, tf.data.Dataset):
+            x, y, sample_weight = self._packed((x, y, sample_weight))
+            batch_size = batch_size or _BATCH_SIZE
+        return super().evaluate(x, y, batch_size, verbose, sample_weight, **kwargs)
 
     def train_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, **kwargs: Any
     ) -> Any:
         """Keras's `train_on_batch`. It does not adapt the flow."""
-        x, condition, weights = self._check_examples(*examples.unpack((x, y, sample_weight)))
-        return super().train_on_batch(x, condition, weights, **kwargs)
+        return super().train_on_batch(*self._packed((x, y, sample_weight)), **kwargs)
+
+    def _packed(self, data: Any) -> tuple[Any, Any, Any]:
+        return examples.pack(*self._check_examples(*examples.unpack(data)))
 
     def _set_batch_rows(self, rows: int) -> None:
         rows = -(-rows // self.distribute_strategy.num_replicas_in_sync)

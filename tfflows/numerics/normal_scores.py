@@ -32,7 +32,8 @@ def effective_rows(x: np.ndarray, weights: np.ndarray) -> float:
     """Returns Kish's effective sample size over the distinct rows of x [N, D], at least 20."""
     direction = np.random.default_rng(0).normal(size=x.shape[1]) / (x.std(0) + 1e-300)
     mass = _distinct(((x - x[0]) * direction).sum(1), weights)[1]
-    return max(20.0, float(1 / np.square(mass).sum()))
+    mass = np.minimum(mass, np.quantile(mass, 0.99, method="lower"))  # one row may repeat a lot
+    return max(20.0, float(mass.sum() ** 2 / np.square(mass).sum()))
 
 
 def fit(column: np.ndarray, weights: np.ndarray, rows: float, size: int) -> Knots:
@@ -42,17 +43,19 @@ def fit(column: np.ndarray, weights: np.ndarray, rows: float, size: int) -> Knot
     reach = -np.interp(1 / (rows + 1), _CDF, _SCORES)
     even = np.interp(np.linspace(0, 1, 2049)[1:-1], _CDF, _SCORES)
     z = np.unique(np.clip([*even, *np.linspace(-reach, reach, 512)], -reach, reach).round(4))
-    x = _quantiles(values, mass, step, np.interp(z, _SCORES, _CDF))
+    x = _quantiles(values, mass, step, _normal_cdf(z))
     # Corners stay several float32 steps apart, so that rounding them leaves distinct knots.
     mantissa, exponent = np.frexp(x)
     apart = np.unique(np.ldexp(np.round(mantissa * 2**20), exponent), return_index=True)[1]
-    corners = apart[_corners(x[apart], z[apart], rows, size // 2 - 2 * _TAIL_CORNERS)]
-    if len(corners) > 2:
+    x, z = x[apart], z[apart]
+    center = mass @ values
+    spread = math.sqrt(mass @ np.square(values - center) + step**2 / 12)
+    if _best_split(_normal_cdf(z), _normal_cdf((x - center) / spread), rows)[0] > _threshold(rows):
+        corners = _corners(x, z, rows, size // 2 - 2 * _TAIL_CORNERS)
         x, z = x[corners], z[corners]
     else:
-        center = mass @ values
         z = np.array([-reach, reach])
-        x = center + z * math.sqrt(mass @ np.square(values - center) + step**2 / 12)
+        x = center + z * spread
     return Knots(*_rounded(*_with_tails(x, z), rows, size), step)
 
 
@@ -96,21 +99,36 @@ def _quantiles(values: np.ndarray, mass: np.ndarray, step: float, at: np.ndarray
     return np.interp(at, cdf / cdf[-1], edges[order])
 
 
+def _normal_cdf(z: np.ndarray) -> np.ndarray:
+    return np.interp(z, _SCORES, _CDF)
+
+
+def _threshold(rows: float) -> float:
+    """The gain in nats that chance alone rarely reaches."""
+    return 3 + math.log(rows) / 2
+
+
+def _best_split(seen: np.ndarray, model: np.ndarray, rows: float) -> tuple[float, int]:
+    """Returns the largest gain from matching a model's CDF to the data's at one point, and where."""
+    model = np.clip(model, 1e-12, 1 - 1e-12)
+    gain = rows * (seen * np.log(seen / model) + (1 - seen) * np.log((1 - seen) / (1 - model)))
+    gain *= rows * np.minimum(seen, 1 - seen) >= 2
+    return float(gain.max()), int(gain.argmax())
+
+
 def _corners(x: np.ndarray, z: np.ndarray, rows: float, limit: int) -> list[int]:
     """Greedily picks the points whose inclusion raises the likelihood significantly."""
-    cdf = np.interp(z, _SCORES, _CDF)
+    cdf = _normal_cdf(z)
     queue: list[tuple[float, int, int, int]] = []
 
     def propose(first: int, last: int) -> None:
-        inner = slice(first + 1, last)
-        total = cdf[last] - cdf[first]
-        line = np.interp(x[inner], x[[first, last]], z[[first, last]])
-        seen = (cdf[inner] - cdf[first]) / total
-        model = np.clip((np.interp(line, _SCORES, _CDF) - cdf[first]) / total, 1e-12, 1 - 1e-12)
-        gain = seen * np.log(seen / model) + (1 - seen) * np.log((1 - seen) / (1 - model))
-        gain *= rows * total * (rows * total * np.minimum(seen, 1 - seen) >= 2)
-        if gain.size and gain.max() > 3 + math.log(rows) / 2:
-            heapq.heappush(queue, (-gain.max(), first, first + 1 + int(gain.argmax()), last))
+        if last - first > 1:
+            inner, total = slice(first + 1, last), cdf[last] - cdf[first]
+            line = _normal_cdf(np.interp(x[inner], x[[first, last]], z[[first, last]]))
+            seen, model = ((shares - cdf[first]) / total for shares in (cdf[inner], line))
+            gain, offset = _best_split(seen, model, rows * total)
+            if gain > _threshold(rows):
+                heapq.heappush(queue, (-gain, first, first + 1 + offset, last))
 
     corners = [0, len(x) - 1]
     propose(*corners)

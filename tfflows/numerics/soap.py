@@ -35,9 +35,9 @@ class Soap(keras.optimizers.Optimizer):
         self,
         learning_rate: Any = 3e-3,
         beta_1: float = 0.9,
-        beta_2: float = 0.99,
+        beta_2: float = 0.97,
         max_norm: float = 10.0,
-        refresh_steps: int = 50,
+        refresh_steps: int = 32,
         max_rotated: int = 256,
         **kwargs: Any,
     ) -> None:
@@ -164,11 +164,14 @@ class _Group:
             gram.assign(_GRAM_DECAY * gram + tf.matmul(grad, grad, axis == 2, axis == 1))
 
     def refresh(self) -> None:
-        """Moves to the current eigenbases, carrying Adam's moments along."""
+        """Moves to the current eigenbases, carrying the mean gradient along."""
         bases = {axis: tf.linalg.eigh(gram)[1] for axis, gram in self.grams.items()}
         turns = {axis: tf.matmul(self.bases[axis], new, True) for axis, new in bases.items()}
-        self.mean.assign(_rotate(self.mean, turns))
-        self.square.assign(_rotate(self.square, {a: tf.square(t) for a, t in turns.items()}))
+        mean = _rotate(self.mean, turns)
+        self.mean.assign(mean)
+        # Eigenvectors keep their order, so the second moments can stay where they are. Rotating
+        # them would leak the largest into all the others.
+        self.square.assign(tf.maximum(self.square, tf.square(mean)))
         for axis, basis in bases.items():
             self.bases[axis].assign(basis)
 

@@ -1,7 +1,9 @@
 """The functions that a SavedModel serves."""
 
+import keyword
+import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -33,15 +35,38 @@ class _Field:
         )
 
 
-def build(flow: Flow) -> dict[str, Any]:
-    """Returns the concrete functions by signature name. None of them asks for XLA."""
+class Signature(NamedTuple):
+    """A concrete function, and the public name of each of its arguments.
+
+    Column names may be any text, whereas TensorFlow's tracing needs identifiers.
+    """
+
+    function: Any
+    public_names: dict[str, str]
+
+
+def _identifiers(names: list[str]) -> list[str]:
+    safe: list[str] = []
+    for name in names:
+        name = re.sub(r"\W", "_", name, flags=re.ASCII)
+        name = name if name[0].isalpha() else f"tensor_{name}"
+        while keyword.iskeyword(name) or name == "self" or name.lower() in map(str.lower, safe):
+            name += "_"
+        safe.append(name)
+    return safe
+
+
+def build(flow: Flow) -> dict[str, Signature]:
+    """Returns the signatures by name. None of them asks for XLA."""
     columns = flow.columns if flow.columns is not None and flow.columns.named else None
     x = _Field("x", flow.event_shape, columns=columns and columns.values)
     z = _Field("z", flow.latent_shape)
     samples = _Field("samples", flow.event_shape, columns=columns and columns.values)
     noise = [_Field("seed", (2,), tf.int64), _Field("temperature", ())]
 
-    def signature(method: Callable[..., tf.Tensor], fields: list[_Field], output: _Field) -> Any:
+    def signature(
+        method: Callable[..., tf.Tensor], fields: list[_Field], output: _Field
+    ) -> Signature:
         if flow.condition_shape is not None:
             taken = [key for field in fields for key in field.shapes]
             names = (
@@ -50,14 +75,15 @@ def build(flow: Flow) -> dict[str, Any]:
                 else ()
             )
             fields = [*fields, _Field("condition", flow.condition_shape, columns=names)]
-        specs = [
-            tf.TensorSpec([None, *shape], field.dtype, key)
-            for field in fields
-            for key, shape in field.shapes.items()
+        public = [key for field in fields for key in field.shapes]
+        forms = [
+            ([None, *shape], field.dtype) for field in fields for shape in field.shapes.values()
         ]
+        safe = _identifiers(public)
+        specs = [tf.TensorSpec(*form, name) for form, name in zip(forms, safe, strict=True)]
 
         def serve(*tensors: tf.Tensor) -> Tensors:
-            inputs = {spec.name: tensor for spec, tensor in zip(specs, tensors, strict=True)}
+            inputs = dict(zip(public, tensors, strict=True))
             values = [field.read(inputs, flow.dtype) for field in fields]
             rows = [tf.shape(value)[0] for value in values]
             message = "Every input must have the same number of rows."
@@ -65,7 +91,8 @@ def build(flow: Flow) -> dict[str, Any]:
             with tf.control_dependencies(checks):
                 return output.write(method(*map(tf.identity, values)))
 
-        return tf.function(serve, autograph=False).get_concrete_function(*specs)
+        function = tf.function(serve, autograph=False).get_concrete_function(*specs)
+        return Signature(function, dict(zip(safe, public, strict=True)))
 
     log_prob = signature(flow.rows_log_prob, [x], _Field("log_prob", ()))
     return {

@@ -1,5 +1,7 @@
 """The devices that a run trains on."""
 
+import functools
+
 import tensorflow as tf
 
 from tfflows.errors import require
@@ -7,6 +9,7 @@ from tfflows.errors import require
 NAMES = ("auto", "one_device", "mirrored")
 
 
+@functools.cache  # the collectives of two mirrored strategies in one process would clash
 def create(name: str) -> tf.distribute.Strategy:
     """Returns the named strategy. "auto" mirrors over the GPUs when there are several."""
     require(name in NAMES, f"Unknown strategy {name!r}; choose from {', '.join(NAMES)}.")
