@@ -23,7 +23,7 @@ _MEMORY = flags.DEFINE_bool("memory", True, "Also score and sample 0.5 and 5 mil
 
 # Recording steps over standard deviations: active power (kW), voltage (V) and minute of the day.
 # The benchmark's own noise already fills the sub-meters' grid.
-GRID = np.array([0.002 / 1.057, 0.01 / 3.24, 0, 0, 0, 1 / 415.7])
+GRID = np.array([0.002 / 1.057, 0.01 / 3.24, 0, 0, 0, 1 / 415.9])
 
 
 def run(label: str, program: str, *arguments: str) -> None:

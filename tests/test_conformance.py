@@ -49,10 +49,12 @@ def check_bijection(flow, shape, conditional):
         returned, back_log_det = back(moved, condition)
         assert moved.dtype == log_det.dtype == flow.dtype
         assert log_det.shape == (len(value),)
-        size = 1 + np.abs(value).reshape(len(value), -1).max(1)
+        matrices = jacobian(lambda v, there=there: there(v, condition)[0], value)
+        # Where a map squeezes by more than 100, rounding its output costs that much more.
+        squeeze = np.maximum(1, 0.01 / np.linalg.svdvals(matrices)[:, -1])
+        size = squeeze * (1 + np.abs(value).reshape(len(value), -1).max(1))
         close((returned.numpy() - value).reshape(len(value), -1) / size[:, None], 0, tolerance)
         close(back_log_det, -log_det, 10 * tolerance)
-        matrices = jacobian(lambda v, there=there: there(v, condition)[0], value)
         close(log_det, np.linalg.slogdet(matrices.astype(np.float64))[1], 10 * tolerance)
         with tf.GradientTape() as tape:
             moved, log_det = there(value, condition)
@@ -103,8 +105,10 @@ def test_eager_graph_and_xla_agree_at_any_batch_size(name):
     def everything(x, condition):
         with tf.GradientTape() as tape:
             log_prob = flow.log_prob(x, condition)
-        gradients = tape.gradient(log_prob, [weight.value for weight in flow.trainable_weights])
-        samples = flow.sample(tf.shape(x)[0], seed=1, condition=condition)
+            samples = flow.sample(tf.shape(x)[0], seed=1, condition=condition)
+        gradients = tape.gradient(
+            [log_prob, samples], [weight.value for weight in flow.trainable_weights]
+        )
         return [log_prob, samples, *map(tf.convert_to_tensor, gradients)]
 
     expected = everything(x, condition)

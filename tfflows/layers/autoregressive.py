@@ -38,10 +38,13 @@ class Autoregressive(Invertible):
         return self.net.dropout > 0
 
     def forward(self, z: tf.Tensor, condition: Any = None) -> Pair:
-        rows, log_det = self.net.solve(tf.transpose(z), condition, self.scalar_map.forward)
+        rows, log_det = self.net.solve(
+            tf.transpose(z), condition, self.scalar_map.forward, self.scalar_map.view
+        )
         return tf.transpose(rows), log_det
 
     def inverse(self, x: tf.Tensor, condition: Any = None, seed: Any = None) -> Pair:
         rows = tf.transpose(x)
-        rows, log_slope = self.scalar_map.inverse(rows, self.net.params(rows, condition, seed))
+        params = self.net.params(self.scalar_map.view(rows), condition, seed)
+        rows, log_slope = self.scalar_map.inverse(rows, params)
         return tf.transpose(rows), tf.reduce_sum(log_slope, 0)

@@ -52,7 +52,8 @@ class Coupling(Invertible):
         channels, order = value.shape[-1], -1 if self._flipped else 1
         rows = tf.transpose(tf.reshape(value, [-1, channels]))
         kept, changed = [rows[: channels // 2], rows[channels // 2 :]][::order]
-        changed, log_slope = apply(changed, self.net.params(kept, condition, seed))
+        params = self.net.params(self.scalar_map.view(kept), condition, seed)
+        changed, log_slope = apply(changed, params)
         rows = tf.concat([kept, changed][::order], 0)
         log_det = tf.reduce_sum(log_slope, 0)
         if value.shape.rank > 2:

@@ -27,6 +27,10 @@ class ScalarMap(Configured, abc.ABC):
     def inverse(self, x: tf.Tensor, params: tf.Tensor) -> Pair:
         """Maps data to noise."""
 
+    def view(self, x: tf.Tensor) -> tf.Tensor:
+        """What the conditioner sees of the other elements."""
+        return x
+
 
 @register
 class Additive(ScalarMap):
@@ -85,3 +89,7 @@ class Spline(ScalarMap):
 
     def inverse(self, x: tf.Tensor, params: tf.Tensor) -> Pair:
         return spline.transform(x, params, self.bound, invert=False)
+
+    def view(self, x: tf.Tensor) -> tf.Tensor:
+        """Clips an outlier, for which a network would give splines too steep to invert."""
+        return tf.clip_by_value(x, -1.25 * self.bound, 1.25 * self.bound)

@@ -8,7 +8,9 @@ import tensorflow as tf
 
 from tfflows.config import register
 from tfflows.nets.mlp import ACTIVATIONS, MLP
+from tfflows.numerics.fill import Tensors, fill
 
+View = Callable[[tf.Tensor], tf.Tensor]
 Solver = Callable[[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
 
 
@@ -37,54 +39,54 @@ class MADE(MLP):
         ]
 
     def solve(
-        self, z: tf.Tensor, condition: tf.Tensor | None, solver: Solver
+        self, z: tf.Tensor, condition: tf.Tensor | None, solver: Solver, view: View
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Finds x [D, N] with x[i] = solver(z[i], params(x)[:, i]), and sums the log-slopes.
+        """Finds x [D, N] with x[i] = solver(z[i], params(view(x))[:, i]), and sums the log-slopes.
 
         Step i computes only the units of degree i, so all D steps together take one pass's
         arithmetic.
         """
-        columns, count = self.num_inputs, tf.shape(z)[1]
+        columns, count = self.num_inputs, z.shape[1] or tf.shape(z)[1]
         blocks = [_blocks(degrees, columns) for degrees in self._degrees()[1:]]
-        kernels, biases = [], []
+        dense_weights = []
         for depth, kernel in enumerate(self._effective_kernels()):
             kernel = tf.gather(tf.pad(kernel, [[0, 1], [0, 1]]), blocks[depth])
             seen = blocks[depth - 1].ravel() if depth else np.arange(kernel.shape[2] - 1)
-            kernels.append(tf.gather(kernel, seen, axis=2))
-            biases.append(tf.gather(tf.pad(self.biases[depth], [[0, 1]]), blocks[depth])[..., None])
-        width = columns * (1 + self.input_bins)
+            bias = tf.gather(tf.pad(self.biases[depth], [[0, 1]]), blocks[depth])
+            dense_weights += [tf.gather(kernel, seen, axis=2), bias[..., None]]
         known = (
-            None if condition is None else self._features(self._condition_rows(condition, count))
+            [] if condition is None else [self._features(self._condition_rows(condition, count))]
         )
+        if not z.shape[1]:  # a scatter refuses an empty batch
+            z, *known = (tf.pad(a, [[0, 0], [0, 1 - tf.minimum(count, 1)]]) for a in (z, *known))
 
-        def step(i: tf.Tensor, x: tf.Tensor, total: tf.Tensor, *layers: tf.Tensor) -> tuple:
+        def step(i: tf.Tensor, state: Tensors, own: Tensors, known: Tensors) -> Tensors:
+            (x, total, *tables), (z_i, *weights) = state, own
+
             def put(table: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
                 return tf.tensor_scatter_nd_update(table, [[i]], value[None])
 
-            def dense(depth: int, table: tf.Tensor) -> tf.Tensor:
-                kernel, size = tf.gather(kernels[depth], i), table.shape[0] * table.shape[1]
-                out = kernel[:, :size] @ tf.reshape(table, [size, -1]) + tf.gather(biases[depth], i)
-                return out if depth or known is None else out + kernel[:, width:] @ known
+            def dense(depth: int) -> tf.Tensor:
+                (kernel, bias), table = weights[2 * depth : 2 * depth + 2], tables[depth]
+                size = table.shape[0] * table.shape[1]
+                out = kernel[:, :size] @ tf.reshape(table, [size, -1]) + bias
+                return out + kernel[:, size:] @ known[0] if known and not depth else out
 
-            tables, units = list(layers), None
+            units = 0.0
             for depth in range(len(self.hidden_units)):
-                fresh = ACTIVATIONS[self.activation](dense(depth, tables[depth]))
+                fresh = ACTIVATIONS[self.activation](dense(depth))
                 units = units + fresh if self._is_residual(depth) else fresh
                 tables[depth + 1] = put(tables[depth + 1], units)
-            value, log_slope = solver(tf.gather(z, i), dense(len(kernels) - 1, tables[-1]))
-            tables[0] = put(tables[0], self._features(value[None]))
-            return i + 1, put(x, value), total + log_slope, *tables
+            value, log_slope = solver(z_i, dense(len(tables) - 1))
+            tables[0] = put(tables[0], self._features(view(value[None])))
+            return [put(x, value), total + log_slope, *tables]
 
         heights = [1 + self.input_bins, *(block.shape[1] for block in blocks[:-1])]
-        start = [tf.zeros([columns, height, count], z.dtype) for height in heights]
-        state = (tf.constant(0), tf.zeros_like(z), tf.zeros([count], z.dtype), *start)
-        _, x, total, *_ = tf.while_loop(
-            lambda i, *_: i < columns,
-            lambda *now: tuple(map(tf.ensure_shape, step(*now), [item.shape for item in now])),
-            state,
-            maximum_iterations=columns,
-        )
-        return x, total
+        width = z.shape[1] or tf.shape(z)[1]
+        shapes = [[columns, width], [width], *([columns, height, width] for height in heights)]
+        start = [tf.zeros(shape, z.dtype) for shape in shapes]
+        x, total, *_ = fill(step, start, [z, *dense_weights], known)
+        return x[:, :count], total[:count]
 
 
 def _blocks(degrees: np.ndarray, columns: int) -> np.ndarray:

@@ -1,0 +1,69 @@
+"""A loop that fills tables slot by slot, with a gradient that stores nothing on the way."""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from tfflows.numerics.gradients import is_recording
+
+Tensors = list[tf.Tensor]
+Step = Callable[[tf.Tensor, Tensors, Tensors, Tensors], Tensors]
+
+
+def fill(step: Step, start: Tensors, stacked: Tensors, shared: Tensors) -> Tensors:
+    """Runs `state = step(i, state, [a[i] for a in stacked], shared)` for each i in turn.
+
+    Step i may overwrite slot i of a table or add to a sum, and its result must not depend on
+    sums or later slots. The final state then holds all that any step read, so the gradient can
+    replay the steps on it. TensorFlow's own would keep every step's state, and under XLA it needs
+    a static batch size.
+    """
+    count, split = stacked[0].shape[0], len(stacked)
+
+    def loop(body: Callable[[tf.Tensor, Tensors], Tensors], state: Tensors) -> Tensors:
+        def advance(i: tf.Tensor, now: Tensors) -> tuple[tf.Tensor, Tensors]:
+            return i + 1, list(map(tf.ensure_shape, body(i, now), [item.shape for item in now]))
+
+        first = (tf.constant(0), state)
+        return list(
+            tf.while_loop(lambda i, _: i < count, advance, first, maximum_iterations=count)[1]
+        )
+
+    def run(*inputs: tf.Tensor) -> Tensors:
+        rest = list(inputs[split:])
+        return loop(
+            lambda i, now: step(i, now, [tf.gather(a, i) for a in inputs[:split]], rest), start
+        )
+
+    @tf.custom_gradient
+    def run_with_gradient(*inputs: tf.Tensor) -> tuple[Tensors, Callable[..., Tensors]]:
+        final = run(*inputs)
+
+        def undo(done: tf.Tensor, grads: Tensors) -> Tensors:
+            i, size = count - 1 - done, len(final)
+            own = [tf.gather(a, i) for a in inputs[:split]]
+            sources = [[tf.identity(a) for a in part] for part in (final, own, inputs[split:])]
+            with tf.GradientTape(watch_accessed_variables=False) as tape:
+                tape.watch(sources)
+                after = step(i, *sources)
+            by_state, by_own, by_shared = tf.nest.map_structure(
+                tf.convert_to_tensor, tape.gradient(after, sources, grads[:size], "zero")
+            )
+            stacks = zip(grads[size : size + split], by_own, strict=True)
+            return [
+                *by_state,
+                *(tf.tensor_scatter_nd_update(whole, [[i]], part[None]) for whole, part in stacks),
+                *map(tf.add, grads[size + split :], by_shared),
+            ]
+
+        def gradient(*grads: tf.Tensor) -> Tensors:
+            given = [
+                tf.zeros_like(out) if grad is None else tf.ensure_shape(grad, out.shape)
+                for grad, out in zip(grads, final, strict=True)
+            ]
+            return loop(undo, [*given, *map(tf.zeros_like, inputs)])[len(final) :]
+
+        return final, gradient
+
+    traced_for_training = is_recording() and not tf.executing_eagerly()
+    return list((run_with_gradient if traced_for_training else run)(*stacked, *shared))
