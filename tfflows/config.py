@@ -1,4 +1,4 @@
-"""Constructor arguments as JSON, so that a `.keras` file rebuilds its model without running code."""
+"""Constructor arguments as JSON, so that a `.keras` file rebuilds a model and runs no code."""
 
 import inspect
 from typing import Any, Self

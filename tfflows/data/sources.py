@@ -31,7 +31,7 @@ def open_source(source: str) -> dict[str, Table]:
         return {"train": arrays.open_npy(path)}
     require(
         suffix in {".parquet", *_TEXT},
-        f"Cannot read {source}: a source is toy:NAME, or a .csv, .tsv, .parquet, .npy or .npz file.",
+        f"Cannot read {source}: a source is toy:NAME or a .csv, .tsv, .parquet, .npy or .npz file.",
     )
     from tfflows.data import tabular  # DuckDB and Arrow take a while to import
 

@@ -4,12 +4,10 @@ import math
 from collections.abc import Sequence
 
 import tensorflow as tf
-import tensorflow_probability as tfp
+from tensorflow_probability import distributions as tfd
 
 from tfflows.errors import require
 from tfflows.numerics import noise
-
-tfd = tfp.distributions
 
 _NAMED = {"gaussian": tfd.Normal, "logistic": tfd.Logistic}
 

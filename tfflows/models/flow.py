@@ -21,7 +21,7 @@ from tfflows.numerics.gradients import is_recording
 
 FORMAT_VERSION = 1
 _CHUNK_ROWS = 2560
-_CHUNK_VALUES = 2**18
+_CHUNK_VALUES = 2**15  # keeps a chunk's activations near the cache
 
 
 @register
@@ -135,7 +135,7 @@ class Flow(Fittable):
         return self._compiled(method, specs)(*inputs)
 
     def _compile(self, method: str, specs: tuple[tf.TensorSpec, ...]) -> Chunked:
-        rows = max(1, min(_CHUNK_ROWS, _CHUNK_VALUES // math.prod(self.event_shape)))
+        rows = min(_CHUNK_ROWS, max(256, _CHUNK_VALUES // math.prod(self.event_shape) // 128 * 128))
         return Chunked(getattr(self, method), specs, rows)
 
 

@@ -50,7 +50,11 @@ class VectorFlow(Flow):
         shape = shapes.as_shape("event_shape", event_shape)
         require(len(shape) == 1, f"event_shape must be (columns,), not {shape}.")
         require_count("num_steps", num_steps)
-        options = {"activation": activation, "dropout": dropout, "input_bins": input_bins}
+        options: dict[str, Any] = {
+            "activation": activation,
+            "dropout": dropout,
+            "input_bins": input_bins,
+        }
         make_net = functools.partial(net, hidden_units, **options)
         stack = [layer for index in reversed(range(num_steps)) for layer in step(index, make_net)]
         stack.append(layers.Marginal() if marginal else layers.ActNorm())

@@ -1,6 +1,7 @@
 """The masked autoregressive conditioner (Germain et al., 2015)."""
 
 import itertools
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -8,7 +9,7 @@ import tensorflow as tf
 
 from tfflows.config import register
 from tfflows.nets.mlp import ACTIVATIONS, MLP
-from tfflows.numerics.fill import Tensors, fill
+from tfflows.numerics.fill import Tensors, fill, put
 
 View = Callable[[tf.Tensor], tf.Tensor]
 Solver = Callable[[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
@@ -43,54 +44,87 @@ class MADE(MLP):
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Finds x [D, N] with x[i] = solver(z[i], params(view(x))[:, i]), and sums the log-slopes.
 
-        Step i computes only the units of degree i, so all D steps together take one pass's
-        arithmetic.
+        Column i needs only the units of degree i, so all D steps together take about one pass's
+        arithmetic. Columns go in groups of about sqrt(D): one large product brings in all earlier
+        groups, and the steps within a group then touch only that group's units.
         """
         columns, count = self.num_inputs, z.shape[1] or tf.shape(z)[1]
-        blocks = [_blocks(degrees, columns) for degrees in self._degrees()[1:]]
-        dense_weights = []
-        for depth, kernel in enumerate(self._effective_kernels()):
-            kernel = tf.gather(tf.pad(kernel, [[0, 1], [0, 1]]), blocks[depth])
-            seen = blocks[depth - 1].ravel() if depth else np.arange(kernel.shape[2] - 1)
-            bias = tf.gather(tf.pad(self.biases[depth], [[0, 1]]), blocks[depth])
-            dense_weights += [tf.gather(kernel, seen, axis=2), bias[..., None]]
+        size = math.ceil(math.sqrt(columns))
+        groups = math.ceil(columns / size)
         known = (
             [] if condition is None else [self._features(self._condition_rows(condition, count))]
         )
         if not z.shape[1]:  # a scatter refuses an empty batch
             z, *known = (tf.pad(a, [[0, 0], [0, 1 - tf.minimum(count, 1)]]) for a in (z, *known))
+        width = z.shape[1] or tf.shape(z)[1]
+        # Columns that pad the last group get zero parameters, for which every map is the identity.
+        z = tf.reshape(tf.pad(z, [[0, groups * size - columns], [0, 0]]), [groups, size, width])
+        weights, heights = self._grouped_weights(groups, size)
 
-        def step(i: tf.Tensor, state: Tensors, own: Tensors, known: Tensors) -> Tensors:
-            (x, total, *tables), (z_i, *weights) = state, own
+        def empty(*slots: int) -> Tensors:
+            tables = ([slots[0], math.prod(slots[1:]) * height, width] for height in heights)
+            return [tf.zeros(shape, z.dtype) for shape in ([*slots, width], [width], *tables)]
 
-            def put(table: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
-                return tf.tensor_scatter_nd_update(table, [[i]], value[None])
+        empty_group = empty(size)
+
+        def column_step(i: tf.Tensor, state: Tensors, own: Tensors, _: Tensors) -> Tensors:
+            (x, total, *tables), (z_i, *terms) = state, own
 
             def dense(depth: int) -> tf.Tensor:
-                (kernel, bias), table = weights[2 * depth : 2 * depth + 2], tables[depth]
-                size = table.shape[0] * table.shape[1]
-                out = kernel[:, :size] @ tf.reshape(table, [size, -1]) + bias
-                return out + kernel[:, size:] @ known[0] if known and not depth else out
+                return terms[2 * depth] @ _rows(tables[depth]) + terms[2 * depth + 1]
 
             units = 0.0
             for depth in range(len(self.hidden_units)):
                 fresh = ACTIVATIONS[self.activation](dense(depth))
                 units = units + fresh if self._is_residual(depth) else fresh
-                tables[depth + 1] = put(tables[depth + 1], units)
+                tables[depth + 1] = put(tables[depth + 1], i, units)
             value, log_slope = solver(z_i, dense(len(tables) - 1))
-            tables[0] = put(tables[0], self._features(view(value[None])))
-            return [put(x, value), total + log_slope, *tables]
+            tables[0] = put(tables[0], i, self._features(view(value[None])))
+            return [put(x, i, value), total + log_slope, *tables]
 
-        heights = [1 + self.input_bins, *(block.shape[1] for block in blocks[:-1])]
-        width = z.shape[1] or tf.shape(z)[1]
-        shapes = [[columns, width], [width], *([columns, height, width] for height in heights)]
-        start = [tf.zeros(shape, z.dtype) for shape in shapes]
-        x, total, *_ = fill(step, start, [z, *dense_weights], known)
-        return x[:, :count], total[:count]
+        def group_step(i: tf.Tensor, state: Tensors, own: Tensors, known: Tensors) -> Tensors:
+            (x, total, *tables), (z_i, *rest), terms = state, own, []
+            for depth, table in enumerate(tables):
+                within, before, bias = rest[3 * depth : 3 * depth + 3]
+                inputs = tf.concat([_rows(table), *known], 0) if depth == 0 else _rows(table)
+                terms += [within, tf.reshape(before @ inputs + bias, [*within.shape[:2], -1])]
+            values, log_slope, *local = fill(column_step, empty_group, [z_i, *terms], [])
+            tables = [put(table, i, _rows(part)) for table, part in zip(tables, local, strict=True)]
+            return [put(x, i, values), total + log_slope, *tables]
+
+        x, total, *_ = fill(group_step, empty(groups, size), [z, *weights], known)
+        return _rows(x)[:columns, :count], total[:count]
+
+    def _grouped_weights(self, groups: int, size: int) -> tuple[Tensors, list[int]]:
+        """Sorts the weights by degree, and returns them with each layer's inputs a degree.
+
+        Each layer gives three tensors with one entry a group: the kernel within the group, the
+        kernel on earlier groups and the condition, and the bias.
+        """
+        inputs, *others = self._degrees()
+        blocks = [_blocks(degrees, groups * size) for degrees in (inputs - 1, *others)]
+        weights = []
+        for depth, kernel in enumerate(self._effective_kernels()):
+            sources, targets = (block.reshape(groups, -1) for block in blocks[depth : depth + 2])
+            given = np.flatnonzero(inputs == 0) if depth == 0 else np.zeros(0, int)
+            kernel = tf.gather(tf.pad(kernel, [[0, 1], [0, 1]]), targets)
+            earlier = np.arange(sources.size) // sources.shape[1] < np.arange(groups)[:, None]
+            mask = np.pad(earlier, [(0, 0), (0, len(given))], constant_values=True)[:, None]
+            within = tf.gather(kernel, sources, axis=2, batch_dims=1)
+            weights += [
+                tf.reshape(within, [groups, size, -1, sources.shape[1]]),
+                tf.gather(kernel, np.append(sources, given), axis=2) * mask.astype(self.dtype),
+                tf.gather(tf.pad(self.biases[depth], [[0, 1]]), targets)[..., None],
+            ]
+        return weights, [block.shape[1] for block in blocks[:-1]]
 
 
-def _blocks(degrees: np.ndarray, columns: int) -> np.ndarray:
+def _rows(table: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(table, [table.shape[0] * table.shape[1], -1])
+
+
+def _blocks(degrees: np.ndarray, count: int) -> np.ndarray:
     """Returns the units of each degree as rows, padded with the index past the last unit."""
-    members = [np.flatnonzero(degrees == degree) for degree in range(columns)]
+    members = [np.flatnonzero(degrees == degree) for degree in range(count)]
     size = max(map(len, members))
     return np.stack([np.pad(m, (0, size - len(m)), constant_values=len(degrees)) for m in members])

@@ -10,6 +10,11 @@ Tensors = list[tf.Tensor]
 Step = Callable[[tf.Tensor, Tensors, Tensors, Tensors], Tensors]
 
 
+def put(table: tf.Tensor, i: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+    """Returns the table with `value` in slot i."""
+    return tf.tensor_scatter_nd_update(table, [[i]], value[None])
+
+
 def fill(step: Step, start: Tensors, stacked: Tensors, shared: Tensors) -> Tensors:
     """Runs `state = step(i, state, [a[i] for a in stacked], shared)` for each i in turn.
 
@@ -52,7 +57,7 @@ def fill(step: Step, start: Tensors, stacked: Tensors, shared: Tensors) -> Tenso
             stacks = zip(grads[size : size + split], by_own, strict=True)
             return [
                 *by_state,
-                *(tf.tensor_scatter_nd_update(whole, [[i]], part[None]) for whole, part in stacks),
+                *(put(whole, i, part) for whole, part in stacks),
                 *map(tf.add, grads[size + split :], by_shared),
             ]
 

@@ -8,6 +8,7 @@ The generator is SplitMix64 (Steele, Lea and Flood, 2014).
 import tensorflow as tf
 
 _GOLDEN = 0x9E3779B97F4A7C15
+_SALT = 0x5851F42D4C957F2D  # keeps derived seeds apart from the numbers that `uniform` draws
 
 
 def _mix(state: tf.Tensor, counter: tf.Tensor | int) -> tf.Tensor:
@@ -25,11 +26,14 @@ def _shift(bits: tf.Tensor, count: int) -> tf.Tensor:
 
 def fold_in(seed: tf.Tensor, data: tf.Tensor | int) -> tf.Tensor:
     """Derives int64 seeds that are independent of `seed` and of those for other `data`."""
-    return tf.bitcast(_mix(_mix(tf.cast(seed, tf.int64), -2), data), tf.int64)
+    return tf.bitcast(_mix(tf.cast(seed, tf.int64) ^ _SALT, data), tf.int64)
 
 
 def uniform(seed: tf.Tensor, size: int, dtype: tf.DType | str) -> tf.Tensor:
     """Returns [N, size] numbers strictly between 0 and 1, for int64 seeds [N]."""
     precision = 52 if tf.as_dtype(dtype) == tf.float64 else 23
     bits = _shift(_mix(seed[:, None], tf.range(size)), 64 - precision)
-    return (tf.cast(tf.bitcast(bits, tf.int64), dtype) + 0.5) * 2.0**-precision
+    level = tf.cast(tf.bitcast(bits, tf.int64), dtype) + 0.5
+    # The divisor is just 2^precision. XLA stores a true quotient, whereas it would hash again
+    # inside every kernel that uses a product.
+    return level / (level + (2.0**precision - level))

@@ -109,7 +109,7 @@ def _threshold(rows: float) -> float:
 
 
 def _best_split(seen: np.ndarray, model: np.ndarray, rows: float) -> tuple[float, int]:
-    """Returns the largest gain from matching a model's CDF to the data's at one point, and where."""
+    """Returns the most gained by matching a model's CDF to the data's at one point, and where."""
     model = np.clip(model, 1e-12, 1 - 1e-12)
     gain = rows * (seen * np.log(seen / model) + (1 - seen) * np.log((1 - seen) / (1 - model)))
     gain *= rows * np.minimum(seen, 1 - seen) >= 2

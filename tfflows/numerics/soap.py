@@ -165,6 +165,8 @@ class _Group:
 
     def refresh(self) -> None:
         """Moves to the current eigenbases, carrying the mean gradient along."""
+        if not self.grams:
+            return
         bases = {axis: tf.linalg.eigh(gram)[1] for axis, gram in self.grams.items()}
         turns = {axis: tf.matmul(self.bases[axis], new, True) for axis, new in bases.items()}
         mean = _rotate(self.mean, turns)

@@ -60,10 +60,7 @@ def transform(
         bound: Half the range.
         invert: Whether to map y to x.
     """
-    flat = tf.reshape(params, [params.shape[0], -1])
-    results = _transform(tf.reshape(value, [-1]), flat, bound, invert, is_recording())
-    out, log_slope = (tf.reshape(result, tf.shape(value)) for result in results)
-    return out, log_slope
+    return _transform(value, params, bound, invert, is_recording())
 
 
 @tf.function(autograph=False)  # so that all the layers of a flow share one trace
@@ -84,33 +81,36 @@ def _transform(
 
 
 def _locate(params: tf.Tensor, unit: tf.Tensor, axis: int) -> list[tf.Tensor]:
-    """Finds the bin of each of M values in [0, 1], searching widths (axis 0) or heights (1).
+    """Finds the bin of each value in [0, 1], searching widths (axis 0) or heights (1).
 
     Returns the bin's four ends and two raw slopes, then what the gradient needs: the bin's
-    index, and the reciprocals of the sums of the unnormalised widths and heights.
+    index, and the sums of the unnormalised widths and heights.
     """
     bins = (params.shape[0] + 1) // 3
-    count = tf.size(unit)
+    shape, count = tf.shape(unit), tf.size(unit)
     sizes = _positive(params[: 2 * bins])
     # One matrix product gives both cumulative sums with the smallest bin size added in.
     steps = np.arange(bins + 1)[:, None]
     summing = (1 - bins * MIN_BIN) * (np.arange(bins) < steps) + MIN_BIN * steps
-    knots = tf.constant(np.kron(np.eye(2), summing), unit.dtype) @ sizes
+    knots = tf.constant(np.kron(np.eye(2), summing), unit.dtype) @ tf.reshape(sizes, [2 * bins, -1])
+    knots = tf.reshape(knots, tf.concat([[2 * bins + 2], shape], 0))
     first = (0, bins + 1)
-    scales = [1 / knots[row + bins] for row in first]
-    passed = knots[first[axis] + 1 : first[axis] + bins] * scales[axis] <= unit
+    totals = [knots[row + bins] for row in first]
+    scales = [1 / total for total in totals]
+    passed = knots[first[axis] + 1 : first[axis] + bins] <= unit / scales[axis]
     index = tf.cast(tf.reduce_sum(tf.cast(passed, tf.float32), 0), tf.int32)
-    position = index * count + tf.range(count)
+    position = index * count + tf.reshape(tf.range(count), shape)
 
     def pick(table: tf.Tensor, row: int | tf.Tensor) -> tf.Tensor:
-        return tf.gather(tf.reshape(table, [-1]), position + row * count)
+        wanted = tf.reshape(position + row * count, [-1])
+        return tf.reshape(tf.gather(tf.reshape(table, [-1]), wanted), shape)
 
     zero = tf.zeros([], unit.dtype)
     ends = [pick(knots, first[side] + end) * scales[side] for side in (0, 1) for end in (0, 1)]
     is_last = index == bins - 1
     raw0 = tf.where(index == 0, zero, pick(params, 2 * bins - 1))
     raw1 = tf.where(is_last, zero, pick(params, 2 * bins - tf.cast(is_last, tf.int32)))
-    return [*ends, raw0, raw1, index, *scales]
+    return [*ends, raw0, raw1, index, *totals]
 
 
 def _locate_with_gradient(params: tf.Tensor, unit: tf.Tensor, axis: int) -> list[tf.Tensor]:
@@ -119,23 +119,26 @@ def _locate_with_gradient(params: tf.Tensor, unit: tf.Tensor, axis: int) -> list
 
     def gradient(*grads: tf.Tensor) -> tf.Tensor:
         # Recomputed so that second derivatives are right; a compiler merges the two copies.
-        *ends, _, _, index, x_scale, y_scale = _locate(params, unit, axis)
+        *ends, _, _, index, x_total, y_total = _locate(params, unit, axis)
         floor = MIN_BIN * tf.cast(index, unit.dtype)
         zero = tf.zeros([], unit.dtype)
+        # XLA would redo the arithmetic behind `grads` for every row, but it stores a quotient.
         terms = []
-        for side, scale in enumerate((x_scale, y_scale)):
-            low, high = grads[2 * side] * scale, grads[2 * side + 1] * scale
+        for side, total in enumerate((x_total, y_total)):
+            low, high = grads[2 * side] / total, grads[2 * side + 1] / total
             after = -low * (ends[2 * side] - floor) - high * (ends[2 * side + 1] - floor - MIN_BIN)
             at = after + (1 - bins * MIN_BIN) * high
             terms.append((at + (1 - bins * MIN_BIN) * low, at, after))
+        by_slope0, by_slope1 = (grad * x_total / x_total for grad in grads[4:])
         # All rows share one expression, because XLA does not vectorise a concatenation.
         kind, row = (
-            tf.constant(a[:, None], tf.int32) for a in divmod(np.arange(3 * bins - 1), bins)
+            tf.constant(a.reshape(-1, *[1] * unit.shape.rank), tf.int32)
+            for a in divmod(np.arange(3 * bins - 1), bins)
         )
         before, at, after = (tf.where(kind == 0, *pair) for pair in zip(*terms, strict=True))
         size = tf.where(row < index, before, tf.where(row == index, at, after))
         size = tf.where(tf.abs(params) <= _MAX_LOGIT, size * _positive(params), zero)
-        slope = tf.where(row + 1 == index, grads[4], tf.where(row == index, grads[5], zero))
+        slope = tf.where(row + 1 == index, by_slope0, tf.where(row == index, by_slope1, zero))
         return tf.where(kind == 2, slope, size)
 
     return list(tf.custom_gradient(lambda p: (_locate(p, unit, axis)[:6], gradient))(params))

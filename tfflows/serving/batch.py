@@ -57,8 +57,8 @@ def sample(
         done = 0
         while done < total:
             given = next(conditions)[: total - done]
-            options = {"condition": given if columns.condition else None, "start": done}
-            x = flow.sample_and_log_prob(len(given), seed, temperature, **options)[0].numpy()
+            own = given if columns.condition else None
+            x = flow.sample_and_log_prob(len(given), seed, temperature, own, start=done)[0].numpy()
             if not np.isfinite(x).all():
                 raise NumericalError("The model gave a non-finite sample. Lower --temperature.")
             done += len(x)

@@ -77,11 +77,11 @@ class RunFolder:
     def restore(self, variables: Sequence[tf.Variable]) -> Progress | None:
         if not self._state.exists():
             return None
-        with reading(self._state, ValueError, KeyError, EOFError, zipfile.BadZipFile):
-            with np.load(self._state) as state:
-                for index, variable in enumerate(variables):
-                    variable.assign(state[f"arr_{index}"])
-                return Progress(**json.loads(str(state["progress"])))
+        errors = (ValueError, KeyError, EOFError, zipfile.BadZipFile)
+        with reading(self._state, *errors), np.load(self._state) as state:
+            for index, variable in enumerate(variables):
+                variable.assign(state[f"arr_{index}"])
+            return Progress(**json.loads(str(state["progress"])))
 
     def save_model(self, flow: Flow) -> None:
         flow.save(self.path / MODEL_FILE)

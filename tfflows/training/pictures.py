@@ -47,7 +47,7 @@ def report(
             _density_map(panels[-1], flow, names, limits)
     else:
         figure = Figure((16, 6 if len(names) > 1 else 4), layout="constrained")
-        left, right = figure.subfigures(1, 2, width_ratios=(1, 3))
+        left, right = np.ravel(figure.subfigures(1, 2, False, width_ratios=(1, 3)))
         curve = left.subplots()
         _compare(right, sets, names)
     _learning_curve(curve, history)
@@ -107,7 +107,7 @@ def _scatter(
 
 
 def _density_map(axes: Axes, flow: Flow, names: Sequence[str], limits: np.ndarray) -> None:
-    grid = np.stack(np.meshgrid(*(np.linspace(*span, 200) for span in limits)), -1)
+    grid = np.stack(np.meshgrid(*(np.linspace(low, high, 200) for low, high in limits)), -1)
     scores = flow.log_prob(grid.reshape(-1, 2)).numpy().reshape(200, 200)
     density = np.exp(scores - scores.max())
     top = np.quantile(density, 0.999)

@@ -50,7 +50,7 @@ def train(settings: Settings) -> dict[str, Any]:
             summaries.picture(progress.step, "report", pixels)
 
         reason = loop.run(started, summaries, draw)
-        metrics = evaluation.likelihood(flow, [splits["test"]]) | {
+        metrics: dict[str, Any] = evaluation.likelihood(flow, [splits["test"]]) | {
             "validation_log_likelihood": progress.best,
             "steps": progress.step,
             "best_step": progress.best_step,

@@ -73,7 +73,7 @@ class Settings:
         for name in unused:
             require(getattr(self, name) is None, f"--{name} does not apply to the model {model}.")
         fill = {k: v for k, v in chosen.items() if k not in unused and getattr(self, k) is None}
-        return dataclasses.replace(self, **fill | {"model": model})
+        return dataclasses.replace(self, model=model, **fill)
 
     def build_model(self, columns: Columns) -> models.Flow:
         options = {k: v for k in sorted(_OPTIONS) if (v := getattr(self, k)) is not None}
@@ -114,12 +114,12 @@ def _defaults(model: str, rows: int, columns: int, minutes: float | None) -> dic
     is_roomy = is_large and rows >= 500_000 and (minutes is None or minutes >= 4)
     chosen: dict[str, Any] = {
         "batch_size": 1024 if rows >= 100_000 else 256 if rows >= 5000 else min(128, rows),
-        "learning_rate": 8e-3 if is_large and not is_roomy else 4e-3,
-        "weight_decay": 0.0 if is_large else 0.1,
+        "learning_rate": 8e-3 if is_large else 4e-3,
+        "weight_decay": 0.03 if is_large else 0.1,
     }
     if model in ("planar", "radial"):
         return chosen | {"learning_rate": 0.02}
-    width = min(512, max(128 if is_roomy else 64, 16 * math.ceil(columns / 16)))
+    width = min(512, max(96 if is_roomy else 64, 16 * math.ceil(columns / 16)))
     chosen |= {
         "hidden_units": (width, width),
         "dropout": 0.3 if evidence < 200 else 0.1 if evidence < 2000 else 0.0,
@@ -128,7 +128,7 @@ def _defaults(model: str, rows: int, columns: int, minutes: float | None) -> dic
     if model != "nsf":
         return chosen
     return chosen | {
-        "num_steps": 5 if is_roomy else 3,
+        "num_steps": 6 if is_roomy else 3,
         "num_bins": 4 if evidence < 200 else 8,
         "autoregressive": True,
         "linear": not is_large or columns > 8,
