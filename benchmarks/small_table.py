@@ -12,6 +12,7 @@ import torch
 import zuko
 from absl import app, flags
 
+from tfflows import errors
 from tfflows.data import sources
 from tfflows.training import run
 from tfflows.training.settings import Settings
@@ -60,7 +61,7 @@ def fit(splits: dict[str, torch.Tensor], candidate: tuple) -> tuple[float, float
 
 
 def main(_: list[str]) -> None:
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, errors.command():
         run.train(Settings(_DATA.value, folder))
     tables = sources.open_source(_DATA.value)
     columns = sources.choose_columns(tables["train"], (), (), None)

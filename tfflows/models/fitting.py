@@ -167,5 +167,15 @@ class Fittable(Density):
         self._loss_tracker.update_state(tf.math.divide_no_nan(total, mass), mass)
         return {"loss": self._loss_tracker.result()}
 
-    def _maybe_symbolic_build(self, *args: Any, **kwargs: Any) -> None:
-        """Does nothing: a flow is built from the start, and has no loss object to build."""
+    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
+        """Keras's hook before a pass over data. A flow is built already, and has no loss object.
+
+        tf.data's autotuner sleeps for doubling spells, and an epoch cannot end during one, which
+        can double the epoch's time. Slicing arrays needs no tuning, so it is switched off here.
+        """
+        dataset = getattr(iterator, "_distributed_dataset", None)
+        adapter = type(getattr(iterator, "data_adapter", None)).__name__
+        if isinstance(dataset, tf.data.Dataset) and adapter == "ArrayDataAdapter":
+            options = tf.data.Options()
+            options.autotune.enabled = False
+            iterator._distributed_dataset = dataset.with_options(options)
