@@ -6,6 +6,9 @@ import keras
 import pytest
 import tensorflow as tf
 
+# The workers of pytest-xdist already fill the cores.
+tf.config.threading.set_intra_op_parallelism_threads(1)
+
 # Two logical devices for the mirrored tests. Everything else runs on the first.
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2

@@ -42,6 +42,13 @@ def test_every_column_is_transformed_and_follows_the_condition(name, columns):
     assert np.abs(jacobian(lambda c: flow.encode(z, c), condition)).max((0, 2)).all()
 
 
+def test_a_single_condition_column_may_be_a_vector_or_a_number():
+    flow, x = perturb(tfflows.RealNVP((2,), (1,), **cases.SMALL)), data(3, (2,))
+    expected = flow.log_prob(x, [[1.0], [2.0], [2.0]])
+    close(flow.log_prob(x, [1, 2, 2]), expected, 0)
+    close(flow.log_prob(x, 2)[1:], expected[1:], 1e-6)
+
+
 def test_chunked_calls_equal_small_ones(flow):
     x = data(6001, (3,))
     close(flow.log_prob(x)[-300:], flow.log_prob(x[-300:]), 1e-5)

@@ -115,6 +115,7 @@ def test_a_folder_with_someone_elses_model_is_refused(settings):
     [
         ({"model": "gan"}, "Unknown model"),
         ({"max_minutes": 0}, "max_minutes must be positive"),
+        ({"batch_size": 10**9}, "batch_size is at most"),
         ({"num_bins": 4}, "does not apply"),
         ({"activation": "cube"}, "Unknown activation"),
         ({"condition": ["age"]}, "no column 'age'"),

@@ -53,7 +53,9 @@ def check_condition(condition: Any, shape: Shape | None, like: tf.Tensor, dtype:
         return None
     require(condition is not None, f"A condition of shape {describe(shape)} is required.")
     condition = as_tensor(condition, dtype)
-    if condition.shape == shape:
+    if shape == (1,) and condition.shape.rank < 2:
+        condition = tf.reshape(condition, [-1, 1])
+    elif condition.shape == shape:
         condition = condition[None]
     condition = check_batch("The condition", condition, shape)
     given, wanted = condition.shape[0], like.shape[0]

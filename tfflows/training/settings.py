@@ -12,6 +12,7 @@ from tfflows.errors import require, require_count
 from tfflows.models.vector import VectorFlow
 
 BUDGET = ("max_minutes", "max_steps")
+_MAX_BATCH = 2**20
 
 
 def _option() -> Any:
@@ -57,6 +58,7 @@ class Settings:
         for name, minimum in (("max_steps", 1), ("batch_size", 1), ("seed", 0)):
             if getattr(self, name) is not None:
                 require_count(name, getattr(self, name), minimum)
+        require((self.batch_size or 1) <= _MAX_BATCH, f"batch_size is at most {_MAX_BATCH:,}.")
         require(self.seed < 2**32, f"seed must be below {2**32}, not {self.seed}.")
         for name in ("max_minutes", "learning_rate"):
             value = getattr(self, name)
@@ -114,12 +116,12 @@ def _defaults(model: str, rows: int, columns: int, minutes: float | None) -> dic
     is_roomy = is_large and rows >= 500_000 and (minutes is None or minutes >= 4)
     chosen: dict[str, Any] = {
         "batch_size": 1024 if rows >= 100_000 else 256 if rows >= 5000 else min(128, rows),
-        "learning_rate": 8e-3 if is_large else 4e-3,
-        "weight_decay": 0.03 if is_large else 0.1,
+        "learning_rate": 5e-3 if is_roomy else 8e-3 if is_large else 4e-3,
+        "weight_decay": 0.02 if is_roomy else 0.03 if is_large else 0.1,
     }
     if model in ("planar", "radial"):
         return chosen | {"learning_rate": 0.02}
-    width = min(512, max(96 if is_roomy else 64, 16 * math.ceil(columns / 16)))
+    width = min(512, max(128 if is_roomy else 64, 16 * math.ceil(columns / 16)))
     chosen |= {
         "hidden_units": (width, width),
         "dropout": 0.3 if evidence < 200 else 0.1 if evidence < 2000 else 0.0,
@@ -128,8 +130,8 @@ def _defaults(model: str, rows: int, columns: int, minutes: float | None) -> dic
     if model != "nsf":
         return chosen
     return chosen | {
-        "num_steps": 6 if is_roomy else 3,
-        "num_bins": 4 if evidence < 200 else 8,
+        "num_steps": 4 if is_roomy else 3,
+        "num_bins": 4 if evidence < 200 else 12 if is_roomy else 8,
         "autoregressive": True,
         "linear": not is_large or columns > 8,
     }
