@@ -49,7 +49,7 @@ class MADE(MLP):
         groups, and the steps within a group then touch only that group's units.
         """
         columns, count = self.num_inputs, z.shape[1] or tf.shape(z)[1]
-        size = math.ceil(math.sqrt(columns))
+        shape, size = z.shape, math.ceil(math.sqrt(columns))
         groups = math.ceil(columns / size)
         known = (
             [] if condition is None else [self._features(self._condition_rows(condition, count))]
@@ -63,7 +63,7 @@ class MADE(MLP):
 
         def empty(*slots: int) -> Tensors:
             tables = ([slots[0], math.prod(slots[1:]) * height, width] for height in heights)
-            return [tf.zeros(shape, z.dtype) for shape in ([*slots, width], [width], *tables)]
+            return [tf.zeros(dims, z.dtype) for dims in ([*slots, width], [width], *tables)]
 
         empty_group = empty(size)
 
@@ -93,7 +93,7 @@ class MADE(MLP):
             return [put(x, i, values), total + log_slope, *tables]
 
         x, total, *_ = fill(group_step, empty(groups, size), [z, *weights], known)
-        return _rows(x)[:columns, :count], total[:count]
+        return tf.ensure_shape(_rows(x)[:columns, :count], shape), total[:count]
 
     def _grouped_weights(self, groups: int, size: int) -> tuple[Tensors, list[int]]:
         """Sorts the weights by degree, and returns them with each layer's inputs a degree.
