@@ -3,6 +3,7 @@
 Each function imports its own library, and returns a callable with the units of work in one call.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -139,7 +140,7 @@ def normflows_job(work: Work) -> Job:
     return {"train": step, "score": score, "sample": sample}[work.task], 1
 
 
-def matmul_job(work: Work) -> Job:
+def matmul_job(_: object) -> Job:
     """A large float32 matrix product, for the machine's rate. One unit is a GFLOP."""
     import tensorflow as tf
 
@@ -150,10 +151,9 @@ def matmul_job(work: Work) -> Job:
 
 JOBS: dict[str, Callable[[Work], Job]] = {
     "tfflows": tfflows_job,
-    "tfflows, Soap": lambda work: tfflows_job(work, optimizer=None),
-    "tfflows, bf16": lambda work: tfflows_job(work, bfloat16=True),
+    "tfflows, Soap": functools.partial(tfflows_job, optimizer=None),
+    "tfflows, bf16": functools.partial(tfflows_job, bfloat16=True),
     "normflows": normflows_job,
     "flowjax": flowjax_job,
     "zuko": zuko_job,
-    "matmul": matmul_job,
 }

@@ -16,7 +16,9 @@ from . import launch
 if TYPE_CHECKING:
     from tfflows.training.settings import Settings
 
-MODELS = ("nsf", "maf", "iaf", "realnvp", "glow", "flowpp", "nice", "planar", "radial")
+MODELS: tuple[str, ...] = ("nsf", "maf", "iaf", "realnvp", "glow", "flowpp", "nice", "planar", "radial")
+MODELS += ("ffjord", "planar_cnf", "flow_matching")
+SOLVERS = ("dopri5", "bosh3", "rk4", "heun", "midpoint", "euler")
 
 FLAGS: list[flags.FlagHolder] = [
     flags.DEFINE_string("data", None, "The SOURCE to learn from.", required=True),
@@ -37,7 +39,7 @@ FLAGS: list[flags.FlagHolder] = [
     flags.DEFINE_float("weight_decay", None, "Decoupled decay of the weight matrices."),
     flags.DEFINE_integer("num_steps", None, "The flow's depth.", lower_bound=1),
     flags.DEFINE_list("hidden_units", None, "Conditioner widths, such as 64,64."),
-    flags.DEFINE_string("activation", None, "relu, silu, tanh or elu."),
+    flags.DEFINE_string("activation", None, "relu, silu, tanh, elu or softplus."),
     flags.DEFINE_float("dropout", None, "The share of hidden units dropped in training."),
     flags.DEFINE_integer("input_bins", None, "Ramp features for each conditioner input."),
     flags.DEFINE_bool("marginal", None, "Map each column to normal scores first."),
@@ -62,6 +64,22 @@ FLAGS: list[flags.FlagHolder] = [
     flags.DEFINE_bool("equalize", None, "Images: learn the spacing of levels (default)."),
     flags.DEFINE_bool("bfloat16", None, "Images: train the conditioners in bfloat16."),
     flags.DEFINE_bool("recompute", None, "Images: save memory by recomputing activations."),
+    flags.DEFINE_enum("solver", None, SOLVERS, "ODEs: the method; the first two are adaptive."),
+    flags.DEFINE_float("tolerance", None, "ODEs: of scoring and sampling."),
+    flags.DEFINE_enum("training_solver", None, SOLVERS, "ODEs: another method for training."),
+    flags.DEFINE_float("training_tolerance", None, "ODEs: of training."),
+    flags.DEFINE_integer("solver_steps", None, "ODEs: how many fixed steps."),
+    flags.DEFINE_integer("max_solver_steps", None, "ODEs: the budget of adaptive steps."),
+    flags.DEFINE_enum("gradient", None, ("steps", "adjoint"), "ODEs: steps or adjoint."),
+    flags.DEFINE_enum("trace", None, ("auto", "exact", "estimate"), "ODEs: exact or estimate."),
+    flags.DEFINE_enum("probe", None, ("rademacher", "gaussian"), "ODEs: rademacher or gaussian."),
+    flags.DEFINE_integer("num_probes", None, "ODEs: probes in an estimate of the trace."),
+    flags.DEFINE_bool("bottleneck", None, "ODEs: probe the narrowest layer."),
+    flags.DEFINE_float("kinetic", None, "ODEs: the penalty on speed."),
+    flags.DEFINE_float("jacobian", None, "ODEs: the penalty on the Jacobian."),
+    flags.DEFINE_integer("kernel_size", None, "ODEs on images: 1 or 3 between hidden layers."),
+    flags.DEFINE_enum("path", None, ("circular", "straight"), "flow_matching: circular or straight."),
+    flags.DEFINE_float("fine_tune", None, "flow_matching: the budget's share for likelihood."),
 ]
 _SIZES = ("hidden_units", "image_size")
 for _name in _SIZES:

@@ -1,4 +1,4 @@
-"""Images side by side, and PNG files."""
+"""Images side by side, and PNG and GIF files."""
 
 import math
 
@@ -28,3 +28,11 @@ def grid(images: np.ndarray) -> np.ndarray:
 def save_png(path: files.PathLike, pixels: np.ndarray) -> None:
     with files.staged(path) as draft:
         PIL.Image.fromarray(pixels).save(draft, "PNG")
+
+
+def save_gif(path: files.PathLike, frames: np.ndarray) -> None:
+    """Writes RGB frames as a loop that rests on the first and the last."""
+    first, *rest = map(PIL.Image.fromarray, frames)
+    milliseconds = [600, *[80] * (len(frames) - 2), 1500]
+    with files.staged(path) as draft:
+        first.save(draft, "GIF", save_all=True, append_images=rest, duration=milliseconds, loop=0)

@@ -6,6 +6,7 @@ from tfflows.layers.base import Invertible
 from tfflows.layers.batchnorm import BatchNorm
 from tfflows.layers.chain import Chain, Invert
 from tfflows.layers.condition import ClassCondition, ScaledCondition
+from tfflows.layers.continuous import Continuous
 from tfflows.layers.coupling import Coupling
 from tfflows.layers.dequantizer import Dequantizer
 from tfflows.layers.flatten import Flattened
@@ -15,6 +16,7 @@ from tfflows.layers.logit import Logit
 from tfflows.layers.maps import Additive, Affine, LogisticMixture, ScalarMap, Spline
 from tfflows.layers.marginal import Marginal
 from tfflows.layers.multiscale import FactorOut, Squeezed
+from tfflows.layers.neural_ode import NeuralODE
 from tfflows.layers.permute import Permute
 from tfflows.layers.planar import Planar
 from tfflows.layers.radial import Radial
@@ -28,6 +30,7 @@ __all__ = [
     "BatchNorm",
     "Chain",
     "ClassCondition",
+    "Continuous",
     "Coupling",
     "Dequantizer",
     "FactorOut",
@@ -39,6 +42,7 @@ __all__ = [
     "LogisticMixture",
     "Logit",
     "Marginal",
+    "NeuralODE",
     "Permute",
     "Planar",
     "Radial",

@@ -4,7 +4,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import keras
 import tensorflow as tf
@@ -16,6 +16,7 @@ from tfflows.layers import shapes
 from tfflows.layers.shapes import Shape
 
 Pair = tuple[tf.Tensor, tf.Tensor]
+Purpose = Literal["train", "score", "move"]
 
 
 class Invertible(Configured, keras.layers.Layer):
@@ -29,12 +30,16 @@ class Invertible(Configured, keras.layers.Layer):
     a layer may use noise: dropout, dequantisation or a random estimate of its log-determinant.
     Only layers whose method has that argument see it.
 
+    A method that takes `purpose` too is told what the pass is for: "train", "score", or "move" if
+    log_det will not be read. It also sees the seed of a pass that scores, to draw an estimate from.
+
     Under a mixed-precision policy the layer still computes in float32.
     """
 
     event_shape: Shape | None = None
     condition_shape: Shape | None = None
     initialized: keras.Variable | None = None  # set by layers that `adapt` to data
+    is_estimate = False  # whether the log_det of a pass that scores is only an estimate
 
     def __init__(self, dtype: Any = None, **kwargs: Any) -> None:
         super().__init__(dtype=full_precision(dtype), **kwargs)
@@ -156,12 +161,21 @@ class Invertible(Configured, keras.layers.Layer):
 
 
 def _checked(method: Callable[..., Pair], from_noise: bool) -> Callable[..., Pair]:
-    takes_seed = "seed" in inspect.signature(method).parameters
+    wanted = {"seed", "purpose"} & set(inspect.signature(method).parameters)
 
     @functools.wraps(method)
-    def checked(self: Invertible, value: Any, condition: Any = None, seed: Any = None) -> Pair:
+    def checked(
+        self: Invertible,
+        value: Any,
+        condition: Any = None,
+        seed: Any = None,
+        purpose: Purpose | None = None,
+    ) -> Pair:
         value, condition = self._prepare(value, condition, from_noise)
-        return method(self, value, condition, **({"seed": seed} if takes_seed else {}))
+        purpose = purpose or ("score" if seed is None else "train")
+        seed = seed if purpose == "train" or "purpose" in wanted else None
+        offered = {"seed": seed, "purpose": purpose}
+        return method(self, value, condition, **{name: offered[name] for name in wanted})
 
     return tf.autograph.experimental.do_not_convert(checked)
 

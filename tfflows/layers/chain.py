@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfflows.config import register
-from tfflows.errors import require
-from tfflows.layers.base import Invertible, Pair
+from tfflows.errors import InputError, require
+from tfflows.layers.base import Invertible, Pair, Purpose
 from tfflows.layers.shapes import Shape
 from tfflows.numerics import noise
 
@@ -73,25 +73,46 @@ class Chain(Invertible):
             shape = layer.inverse_event_shape(shape)
         return shape
 
-    def forward(self, z: tf.Tensor, condition: Any = None, seed: Any = None) -> Pair:
-        return self._run(z, condition, seed, from_noise=True)
+    def forward(
+        self, z: tf.Tensor, condition: Any = None, seed: Any = None, purpose: Any = None
+    ) -> Pair:
+        return self._run(z, condition, seed, purpose, from_noise=True)
 
-    def inverse(self, x: tf.Tensor, condition: Any = None, seed: Any = None) -> Pair:
-        return self._run(x, condition, seed, from_noise=False)
+    def inverse(
+        self, x: tf.Tensor, condition: Any = None, seed: Any = None, purpose: Any = None
+    ) -> Pair:
+        return self._run(x, condition, seed, purpose, from_noise=False)
 
-    def _run(self, outer: tf.Tensor, condition: Any, seed: Any, from_noise: bool) -> Pair:
+    def _run(
+        self, outer: tf.Tensor, condition: Any, seed: Any, purpose: Purpose, from_noise: bool
+    ) -> Pair:
         value, condition = self._enter(outer, condition)
         total = tf.zeros(tf.shape(value)[:1], value.dtype)
         for index, layer in list(enumerate(self.layers))[:: 1 if from_noise else -1]:
             own_seed = noise.fold_in(seed, index) if seed is not None and layer.uses_noise else None
             method = layer.forward if from_noise else layer.inverse
-            method = functools.partial(method, seed=own_seed)
-            if self.recompute and seed is not None and not layer.running_weights:
+            method = functools.partial(method, seed=own_seed, purpose=purpose)
+            if self.recompute and purpose == "train" and not layer.running_weights:
                 method = tf.recompute_grad(method)
             given = _condition_for(layer, condition)
             value, log_det = method(value) if given is None else method(value, given)
             total += log_det
         return self._leave(value, outer), total
+
+    def input_of(
+        self, targets: Sequence[Invertible], x: tf.Tensor, condition: Any, seed: Any = None
+    ) -> tuple[tf.Tensor, Any]:
+        """Returns x and the condition as they reach the first of `targets` from the data's side."""
+        x, condition = self._enter(x, condition)
+        for index, layer in reversed(list(enumerate(self.layers))):
+            given = _condition_for(layer, condition)
+            own_seed = None if seed is None else noise.fold_in(seed, index)
+            if layer in targets:
+                return x, given
+            if isinstance(layer, Chain) and set(layer._flatten_layers()) & set(targets):
+                return layer.input_of(targets, x, given, own_seed)
+            x = layer.inverse(x, given, own_seed)[0]
+        raise InputError(f"{self.name} holds none of those layers.")
 
     @property
     def uses_noise(self) -> bool:
@@ -119,7 +140,7 @@ class Chain(Invertible):
             x, condition, weights = (
                 None if item is None else tf.gather(item, rows) for item in (x, condition, weights)
             )
-            x = layer.inverse(x, _condition_for(layer, condition))[0]
+            x = layer.inverse(x, _condition_for(layer, condition), purpose="move")[0]
 
 
 def _condition_for(layer: Invertible, condition: Any) -> Any:
@@ -153,8 +174,12 @@ class Invert(Invertible):
     def inverse_event_shape(self, shape: Shape) -> Shape:
         return self.layer.forward_event_shape(shape)
 
-    def forward(self, z: tf.Tensor, condition: Any = None, seed: Any = None) -> Pair:
-        return self.layer.inverse(z, _condition_for(self.layer, condition), seed)
+    def forward(
+        self, z: tf.Tensor, condition: Any = None, seed: Any = None, purpose: Any = None
+    ) -> Pair:
+        return self.layer.inverse(z, _condition_for(self.layer, condition), seed, purpose)
 
-    def inverse(self, x: tf.Tensor, condition: Any = None, seed: Any = None) -> Pair:
-        return self.layer.forward(x, _condition_for(self.layer, condition), seed)
+    def inverse(
+        self, x: tf.Tensor, condition: Any = None, seed: Any = None, purpose: Any = None
+    ) -> Pair:
+        return self.layer.forward(x, _condition_for(self.layer, condition), seed, purpose)

@@ -1,6 +1,8 @@
 """Density models, one paper a file."""
 
+from tfflows.models.ffjord import FFJORD
 from tfflows.models.flow import Flow
+from tfflows.models.flow_matching import FlowMatching
 from tfflows.models.flowpp import FlowPlusPlus
 from tfflows.models.glow import Glow
 from tfflows.models.iaf import IAF
@@ -9,6 +11,7 @@ from tfflows.models.maf import MAF
 from tfflows.models.nice import NICE
 from tfflows.models.nsf import NSF
 from tfflows.models.planar import PlanarFlow
+from tfflows.models.planar_cnf import PlanarCNF
 from tfflows.models.radial import RadialFlow
 from tfflows.models.realnvp import RealNVP
 
@@ -22,17 +25,24 @@ BY_NAME: dict[str, type[Flow]] = {
     "nsf": NSF,
     "planar": PlanarFlow,
     "radial": RadialFlow,
+    "planar_cnf": PlanarCNF,
+    "ffjord": FFJORD,
+    "flow_matching": FlowMatching,
 }
-FOR_IMAGES = ("glow", "flowpp", "realnvp", "nice")
+FOR_IMAGES = ("glow", "flowpp", "realnvp", "nice", "ffjord", "flow_matching")
+CONTINUOUS = ("planar_cnf", "ffjord", "flow_matching")
 
 __all__ = [
+    "FFJORD",
     "IAF",
     "MAF",
     "NICE",
     "NSF",
     "Flow",
+    "FlowMatching",
     "FlowPlusPlus",
     "Glow",
+    "PlanarCNF",
     "PlanarFlow",
     "RadialFlow",
     "RealNVP",

@@ -12,10 +12,10 @@ import tensorflow_probability as tfp
 from tfflows.columns import Columns, find
 from tfflows.config import Configured, adopt_variables
 from tfflows.errors import require
-from tfflows.layers import Chain, ClassCondition, Dequantizer, Invertible, shapes
-from tfflows.layers.base import Pair, full_precision
+from tfflows.layers import Chain, ClassCondition, Continuous, Dequantizer, Invertible, shapes
+from tfflows.layers.base import Pair, Purpose, full_precision
 from tfflows.models import base_distribution, examples
-from tfflows.nets import Conditioner
+from tfflows.nets import Network
 from tfflows.numerics import memory, noise
 
 _ADAPT_ROWS = 200_000
@@ -65,16 +65,28 @@ class Density(Configured, keras.Model):
         if dequantizer is not None:
             dequantizer.set_up(self.event_shape, self.dtype)
             memory.keep_freed_memory()
-        labelled = [layer for layer in chain._flatten_layers() if isinstance(layer, ClassCondition)]
+        labelled = _find(chain, ClassCondition)
         self.classes = tuple(labelled[0].classes) if labelled else None
         self.built = True
+
+    @property
+    def ode_layers(self) -> list[Continuous]:
+        """The layers that solve an ODE, from noise to data."""
+        return _find(self.chain, Continuous)
+
+    @property
+    def likelihood(self) -> str:
+        """What `log_prob` gives: "exact", a "bound", or an "estimate" of either."""
+        if any(layer.is_estimate for layer in _find(self.chain, Invertible)):
+            return "estimate"
+        return "exact" if self.dequantizer is None else "bound"
 
     @property
     def shard_rows(self) -> int | None:
         """How many images a processor's core takes at once; None for other examples."""
         if self.dequantizer is None or tf.config.get_visible_devices("GPU"):
             return None
-        nets = [layer for layer in self._flatten_layers() if isinstance(layer, Conditioner)]
+        nets = _find(self, Network)
         rows = min(_SHARD_ROWS, _SHARD_ACTIVATIONS // (1 + sum(net.activations for net in nets)))
         if any(net.grid for net in nets):
             rows = min(rows, _SHARD_PIXELS // math.prod(self.event_shape[:2]))
@@ -139,7 +151,7 @@ class Density(Configured, keras.Model):
         return x, condition, examples.normalized_weights(weights, len(x), self.dtype)
 
     def negative_log_prob(self, x: tf.Tensor, condition: Any, seed: Any = None) -> tf.Tensor:
-        """The training loss of each example. With `seed`, int64 [N], layers may use noise."""
+        """Returns -log p of each example. With `seed`, int64 [N], layers may use noise."""
         if self.dequantizer is None:
             return -self._log_density(x, condition, seed)
         if seed is None:
@@ -147,14 +159,18 @@ class Density(Configured, keras.Model):
         x, log_q = self.dequantizer.draw(x, noise.fold_in(seed, -1), training=True)
         return log_q - self._log_density(x, condition, seed)
 
-    def _log_density(self, x: tf.Tensor, condition: Any, seed: Any = None) -> tf.Tensor:
-        z, log_det = self.chain.inverse(x, condition, seed)
+    def _log_density(
+        self, x: tf.Tensor, condition: Any, seed: Any, purpose: Any = None
+    ) -> tf.Tensor:
+        z, log_det = self.chain.inverse(x, condition, seed, purpose)
         return base_distribution.log_prob(self.base, z) + log_det
 
     def _log_ratio(self, x: tf.Tensor, condition: Any, draw: tf.Tensor | int) -> tf.Tensor:
         assert self.dequantizer is not None
-        x, log_q = self.dequantizer.draw(x, noise.fold_in(self.dequantizer.seed_of(x), draw))
-        ratio = self._log_density(x, condition) - log_q
+        seed = noise.fold_in(self.dequantizer.seed_of(x), draw)
+        x, log_q = self.dequantizer.draw(x, seed)
+        seed = noise.fold_in(seed, -1) if self.likelihood == "estimate" else None
+        ratio = self._log_density(x, condition, seed, "score") - log_q
         # An image so unlikely that it overflows is still a valid image.
         return tf.where(tf.math.is_nan(ratio), tf.constant(-math.inf, self.dtype), ratio)
 
@@ -169,19 +185,30 @@ class Density(Configured, keras.Model):
 
     def rows_encode(self, x: tf.Tensor, condition: Any = None) -> tf.Tensor:
         valid, x, condition = self._screened(x, condition, is_data=True)
-        return _or_nan(valid, self.chain.inverse(x, condition)[0])
+        return _or_nan(valid, self.chain.inverse(x, condition, purpose="move")[0])
 
     def rows_decode(self, z: tf.Tensor, condition: Any = None) -> tf.Tensor:
         valid, z, condition = self._screened(z, condition)
-        x = self.chain.forward(z, condition)[0]
+        x = self.chain.forward(z, condition, purpose="move")[0]
         return _or_nan(valid, x if self.dequantizer is None else tf.clip_by_value(x, -0.5, 255.5))
 
     def rows_sample(self, seed: tf.Tensor, temperature: tf.Tensor, condition: Any = None) -> Pair:
         """Returns a sample for each seed, int64 [N, 2], and its log-density before any rounding."""
+        return self._rows_sample(seed, temperature, condition, "score")
+
+    def rows_draw(
+        self, seed: tf.Tensor, temperature: tf.Tensor, condition: Any = None
+    ) -> tf.Tensor:
+        """Returns `rows_sample`'s samples alone, which spares an ODE its trace."""
+        return self._rows_sample(seed, temperature, condition, "move")[0]
+
+    def _rows_sample(
+        self, seed: tf.Tensor, temperature: tf.Tensor, condition: Any, purpose: Purpose
+    ) -> Pair:
         temperature = tf.where(temperature >= 0, temperature, tf.constant(math.nan, self.dtype))
         z = base_distribution.sample(self.base, noise.fold_in(seed[:, 0], seed[:, 1]), temperature)
         valid, z, condition = self._screened(z, condition)
-        x, log_det = self.chain.forward(z, condition)
+        x, log_det = self.chain.forward(z, condition, purpose=purpose)
         log_prob = base_distribution.log_prob(self.base, z) - log_det
         x = x if self.dequantizer is None else self.dequantizer.quantize(x)
         return _or_nan(valid, x), _or_nan(valid, log_prob)
@@ -201,6 +228,12 @@ class Density(Configured, keras.Model):
 
     def compute_output_spec(self, inputs: Any, condition: Any = None) -> keras.KerasTensor:
         return keras.KerasTensor(examples.split_pair(inputs)[0].shape[:1], self.dtype)
+
+
+def _find(layer: keras.layers.Layer, kind: type) -> list[Any]:
+    """Returns the layers of a kind that are in `layer`, each chain's in its own order."""
+    inner = [item for child in layer._layers for item in _find(child, kind)]
+    return [layer, *inner] if isinstance(layer, kind) else inner
 
 
 def _by_name(table: Any, wanted: Sequence[str]) -> Any:

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfflows.errors import require
 from tfflows.models import examples
 from tfflows.models.density import Density
-from tfflows.numerics import noise
+from tfflows.numerics import integrator, noise
 from tfflows.numerics.gradients import WeightedGradient
 from tfflows.numerics.soap import Soap
 
@@ -23,6 +23,7 @@ class Fittable(Density):
     """A `Density` whose Keras loss is the weighted mean of -log p, in nats an example."""
 
     _batch_rows = 0  # shorter batches are padded to this, so that XLA compiles once
+    objective = "likelihood"  # what `training_loss` is
 
     def compile(
         self,
@@ -123,10 +124,14 @@ class Fittable(Density):
     def _default_batch_size(self) -> int:
         return _BATCH_SIZE if self.dequantizer is None else _IMAGE_BATCH_SIZE
 
+    def training_loss(self, x: tf.Tensor, condition: Any, seed: tf.Tensor) -> tf.Tensor:
+        """Returns the loss of each example, given its seed for noise, int64 [N]."""
+        return self.negative_log_prob(x, condition, seed)
+
     def make_gradient(self, jit: bool = True, eager: bool = False) -> WeightedGradient:
         """Returns the gradient of the training loss by the trainable weights."""
         extras = (self.chain.running_weights, self.shard_rows)
-        return WeightedGradient(self.negative_log_prob, self.trainable_weights, jit, eager, *extras)
+        return WeightedGradient(self.training_loss, self.trainable_weights, jit, eager, *extras)
 
     def _packed(self, data: Any) -> tuple[Any, Any, Any]:
         return examples.pack(*self.check_examples(*examples.unpack(data)))
@@ -156,6 +161,8 @@ class Fittable(Density):
         scale = self.optimizer.scale_loss(1 / total_rows)
         rows = self._batch_rows or x.shape[0] or 0
         loss, grads = self._gradient((x, condition, seed), weights * scale, rows)
+        if self.ode_layers:
+            tf.debugging.Assert(~tf.math.is_nan(loss), [integrator.ADVICE])
 
         def apply(grads: list[tf.Tensor]) -> None:
             self.optimizer.apply(grads, self.trainable_weights)

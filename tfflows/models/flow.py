@@ -15,7 +15,7 @@ from tfflows.config import register
 from tfflows.errors import require, require_count
 from tfflows.layers.base import Pair
 from tfflows.models.fitting import Fittable
-from tfflows.numerics import noise
+from tfflows.numerics import integrator, noise
 from tfflows.numerics.chunks import Chunked
 from tfflows.numerics.gradients import is_recording
 
@@ -24,6 +24,7 @@ _CHUNK_ROWS = 2560
 _GPU_PIXELS = 2**18
 _UNCOMPILED_CHUNKS = 48  # of images; about as many as a plain graph does while XLA would compile
 _CHUNK_VALUES = 2**15  # keeps a chunk's activations near the cache
+_RETRIED_ROWS = 16
 
 
 @register
@@ -47,6 +48,8 @@ class Flow(Fittable):
 
         For images it estimates a lower bound on the log-probability, from `draws` importance-
         weighted draws of noise. More draws tighten the bound. An image always gets the same noise.
+        Where the log-determinant is an estimate, weighting would favour its errors, so the draws
+        are averaged.
         """
         require_count("draws", draws)
         if any(hasattr(item, "_keras_history") for item in (x, condition)):
@@ -58,6 +61,8 @@ class Flow(Fittable):
             self._run("rows_log_ratio", x, tf.fill(tf.shape(x)[:1], draw), condition)
             for draw in range(draws)
         ]
+        if self.likelihood == "estimate":
+            return tf.reduce_mean(ratios, 0)
         return tf.reduce_logsumexp(ratios, 0) - math.log(draws)
 
     def bits_per_dim(self, x: Any, condition: Any = None, draws: int = 1) -> tf.Tensor:
@@ -95,7 +100,7 @@ class Flow(Fittable):
             condition: One for all rows, or one for each.
             start: The number of the first row.
         """
-        return self._sample(n, seed, temperature, condition, start)[0]
+        return self._sample("rows_draw", n, seed, temperature, condition, start)
 
     def sample_and_log_prob(
         self,
@@ -107,10 +112,14 @@ class Flow(Fittable):
         start: int = 0,
     ) -> Pair:
         """Returns `sample`'s rows and their `log_prob`: in one pass, or for images in two."""
-        x, log_prob = self._sample(n, seed, temperature, condition, start)
-        return x, log_prob if self.dequantizer is None else self.log_prob(x, condition)
+        if self.dequantizer is None:
+            return self._sample("rows_sample", n, seed, temperature, condition, start)
+        x = self.sample(n, seed, temperature, condition, start=start)
+        return x, self.log_prob(x, condition)
 
-    def _sample(self, n: int, seed: Any, temperature: float, condition: Any, start: int) -> Pair:
+    def _sample(
+        self, method: str, n: int, seed: Any, temperature: float, condition: Any, start: int
+    ) -> Any:
         if not tf.is_tensor(n):
             require_count("n", n, 0)
         if not tf.is_tensor(temperature):
@@ -119,9 +128,21 @@ class Flow(Fittable):
         index = tf.range(n, dtype=tf.int64) + start
         seeds = tf.stack([tf.broadcast_to(_as_seed(seed), tf.shape(index)), index], 1)
         temperatures = tf.broadcast_to(tf.cast(temperature, self.dtype), tf.shape(index))
-        return self._run(
-            "rows_sample", seeds, temperatures, self._check_condition(condition, index)
-        )
+        return self._run(method, seeds, temperatures, self._check_condition(condition, index))
+
+    def evaluations(self, x: Any, condition: Any = None, training: bool = False) -> tf.Tensor:
+        """Returns how often the fields of a continuous flow are evaluated to score each example.
+
+        With `training`, it is the count of a training pass on that batch, before its gradient.
+        """
+        x, condition = self._check("x", x, condition)
+        rows = tf.range(tf.shape(x)[0])
+        with integrator.counting() as counts:
+            if training:
+                self.negative_log_prob(x, condition, noise.fold_in(0, rows))
+            else:
+                self.rows_log_prob(x, condition)
+        return sum(counts, tf.zeros_like(rows))
 
     def bijector(self, condition: Any = None) -> tfp.bijectors.Bijector:
         """Returns the map from noise to data as one TFP bijector, sharing the flow's variables."""
@@ -166,7 +187,13 @@ class Flow(Fittable):
             # Set past Keras, which would try to track and save the cache.
             object.__setattr__(self, "_compiled", functools.cache(self._compile))
         specs = tuple(tf.TensorSpec([None, *item.shape[1:]], item.dtype) for item in inputs)
-        return self._compiled(method, specs)(*inputs)
+        outputs = self._compiled(method, specs)(*inputs)
+        if self.ode_layers:
+            # A graph cannot say why a solve failed. An eager call on the same rows raises that.
+            failed = np.flatnonzero(_is_finite(inputs) & ~_is_finite(outputs))[:_RETRIED_ROWS]
+            if len(failed):
+                getattr(self, method)(*(tf.gather(item, failed) for item in inputs))
+        return outputs
 
     def _compile(self, method: str, specs: tuple[tf.TensorSpec, ...]) -> Chunked:
         if self.dequantizer is not None:
@@ -174,6 +201,11 @@ class Flow(Fittable):
             return Chunked(getattr(self, method), specs, rows, _UNCOMPILED_CHUNKS * rows)
         rows = min(_CHUNK_ROWS, max(256, _CHUNK_VALUES // math.prod(self.event_shape) // 128 * 128))
         return Chunked(getattr(self, method), specs, rows)
+
+
+def _is_finite(tensors: Any) -> np.ndarray:
+    flat = tf.nest.flatten(tensors)
+    return np.all([np.isfinite(item).all(tuple(range(1, item.ndim))) for item in flat], 0)
 
 
 def _as_seed(seed: Any) -> tf.Tensor:

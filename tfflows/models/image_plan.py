@@ -24,8 +24,8 @@ class ImageOptions:
         n_bits: See `tfflows.layers.Logit`.
         margin: See `tfflows.layers.Logit`.
         equalize: See `tfflows.layers.Logit`.
-        activation: See `tfflows.nets.Conditioner`. None is the network's own default.
-        dropout: See `tfflows.nets.Conditioner`.
+        activation: See `tfflows.nets.Network`. None is the network's own default.
+        dropout: See `tfflows.nets.Network`.
         bfloat16: See `tfflows.nets.ConvNet`.
         recompute: See `tfflows.layers.Chain`.
     """
@@ -66,6 +66,7 @@ class ImagePlan:
     def net(self, cls: type, hidden_units: Sequence[int] | None = None, **own: Any) -> Any:
         options = self.options
         own |= {"activation": options.activation} if options.activation else {}
+        require(not (options.bfloat16 and cls is nets.Field), "A field cannot use bfloat16.")
         own |= {"bfloat16": options.bfloat16} if issubclass(cls, nets.ConvNet) else {}
         widths = self.hidden_units if hidden_units is None else hidden_units
         return cls(widths, dropout=options.dropout, **own)

@@ -22,8 +22,8 @@ class VectorOptions:
 
     Attributes:
         marginal: Whether a `Marginal` layer comes first. Without it, columns are standardised.
-        activation: See `tfflows.nets.Conditioner`.
-        dropout: See `tfflows.nets.Conditioner`.
+        activation: See `tfflows.nets.Network`.
+        dropout: See `tfflows.nets.Network`.
         input_bins: See `tfflows.nets.MLP`.
     """
 
@@ -50,7 +50,7 @@ class NamedFlow(Flow):
         hidden_units: The widths of each conditioner's hidden layers.
         step: Given a step's index and a maker of conditioners, returns its layers on vectors.
             Step 0 is next to the data.
-        net: The conditioner's class on vectors.
+        net: The network's class on vectors.
         on_images: Returns the layers between the noise and the logit, if the flow takes images.
         dequantize: Returns the flow of a variational `Dequantizer`.
     """
@@ -62,7 +62,7 @@ class NamedFlow(Flow):
         num_steps: int,
         hidden_units: Sequence[int],
         step: Step,
-        net: type[nets.MLP] = nets.MLP,
+        net: type[nets.Network] = nets.MLP,
         on_images: Callable[[ImagePlan], Layers] | None = None,
         dequantize: Callable[[ImagePlan], layers.Invertible] | None = None,
         **kwargs: Any,
@@ -90,8 +90,11 @@ class NamedFlow(Flow):
             noise = dequantize(plan) if dequantize else None
             kwargs["dequantizer"] = layers.Dequantizer(options.n_bits, noise)
         else:
-            own = (options.activation, options.dropout, options.input_bins)
-            make_net = functools.partial(net, hidden_units, *own)
+            own = {"input_bins": options.input_bins} if issubclass(net, nets.MLP) else {}
+            require(own or not options.input_bins, f"{net.__name__} takes no input_bins.")
+            make_net = functools.partial(
+                net, hidden_units, options.activation, options.dropout, **own
+            )
             stack = [layer for i in reversed(range(num_steps)) for layer in step(i, make_net)]
             chain = scaled([*stack, layers.Marginal() if options.marginal else layers.ActNorm()])
         super().__init__(chain, event_shape=shape, condition_shape=condition_shape, **kwargs)

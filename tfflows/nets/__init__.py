@@ -1,9 +1,10 @@
-"""Conditioner networks: they turn part of an example into the parameters of a scalar map."""
+"""Networks: conditioners, which give the parameters of a scalar map, and velocity fields."""
 
-from tfflows.nets.base import Conditioner
+from tfflows.nets.base import Conditioner, Network
 from tfflows.nets.convolution import ConvNet, ResNet
+from tfflows.nets.field import Field
 from tfflows.nets.gated import GatedNet
 from tfflows.nets.made import MADE
 from tfflows.nets.mlp import MLP
 
-__all__ = ["MADE", "MLP", "Conditioner", "ConvNet", "GatedNet", "ResNet"]
+__all__ = ["MADE", "MLP", "Conditioner", "ConvNet", "Field", "GatedNet", "Network", "ResNet"]

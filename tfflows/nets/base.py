@@ -1,4 +1,4 @@
-"""What every conditioner offers a coupling."""
+"""What every network has, and what a conditioner offers a coupling."""
 
 import math
 from collections.abc import Sequence
@@ -17,10 +17,11 @@ ACTIVATIONS = {
     "silu": lambda x: x * tf.sigmoid(x),
     "tanh": tf.tanh,
     "elu": tf.nn.elu,
+    "softplus": tf.nn.softplus,
 }
 
 
-class Conditioner(Configured, keras.layers.Layer):
+class Network(Configured, keras.layers.Layer):
     """A network whose output starts at zero, so that its layer starts as the identity.
 
     It works on rows [channels, M], where M counts examples times pixels. With the batch on the
@@ -28,7 +29,7 @@ class Conditioner(Configured, keras.layers.Layer):
 
     Args:
         hidden_units: The width of each hidden layer.
-        activation: "relu", "silu", "tanh" or "elu".
+        activation: "relu", "silu", "tanh", "elu" or "softplus".
         dropout: The share of hidden units dropped when the caller passes a seed. On images, a
             unit is dropped at every pixel at once.
     """
@@ -61,6 +62,17 @@ class Conditioner(Configured, keras.layers.Layer):
         kernels = [weight for weight in self.weights if weight.name.startswith("kernel")]
         return math.prod(self.grid) * sum(sum(kernel.shape) for kernel in kernels)
 
+    def _drop(self, units: tf.Tensor, seed: Any, depth: int) -> tf.Tensor:
+        if not self.dropout or seed is None:
+            return units
+        draws = noise.uniform(noise.fold_in(seed, depth), units.shape[0], self.dtype)
+        kept = per_pixel(tf.transpose(draws), units.shape[1] or tf.shape(units)[1]) >= self.dropout
+        return units * (tf.cast(kept, units.dtype) / (1 - self.dropout))
+
+
+class Conditioner(Network):
+    """A network that gives the parameters of a scalar map."""
+
     def set_up(
         self,
         num_inputs: int,
@@ -74,13 +86,6 @@ class Conditioner(Configured, keras.layers.Layer):
     def params(self, x: tf.Tensor, condition: Any = None, seed: Any = None) -> tf.Tensor:
         """Maps x [inputs, M] and a condition [N, ...] to [parameters, columns, M]."""
         raise NotImplementedError
-
-    def _drop(self, units: tf.Tensor, seed: Any, depth: int) -> tf.Tensor:
-        if not self.dropout or seed is None:
-            return units
-        draws = noise.uniform(noise.fold_in(seed, depth), units.shape[0], self.dtype)
-        kept = per_pixel(tf.transpose(draws), units.shape[1] or tf.shape(units)[1]) >= self.dropout
-        return units * (tf.cast(kept, units.dtype) / (1 - self.dropout))
 
 
 def per_pixel(rows: tf.Tensor, count: tf.Tensor | int) -> tf.Tensor:

@@ -20,7 +20,13 @@ class Convolution(keras.layers.Layer):
     """A convolution of rows [channels, M]: 3x3 over a `grid`, or 1x1 without one."""
 
     def __init__(
-        self, inputs: int, outputs: int, dtype: str, grid: patches.Grid = (), gain: float = 1.0
+        self,
+        inputs: int,
+        outputs: int,
+        dtype: str,
+        grid: patches.Grid = (),
+        gain: float = 1.0,
+        biased: bool = True,
     ) -> None:
         super().__init__(dtype=dtype)
         # The narrower side is the one that is copied nine times.
@@ -30,16 +36,20 @@ class Convolution(keras.layers.Layer):
         self.kernel = self.add_weight(
             shape, uniform_initializer(taps * inputs, gain), name="kernel"
         )
-        self.bias = self.add_weight((outputs, 1), "zeros", name="bias")
+        self.bias = self.add_weight((outputs, 1), "zeros", name="bias") if biased else None
         self.built = True
 
     def apply(self, x: tf.Tensor) -> tf.Tensor:
-        kernel, bias = (tf.cast(weight.value, x.dtype) for weight in (self.kernel, self.bias))
+        product = self.multiply(tf.cast(self.kernel.value, x.dtype), x)
+        return product if self.bias is None else product + tf.cast(self.bias.value, x.dtype)
+
+    def multiply(self, kernel: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+        """The linear part alone, with the kernel's value given."""
         if not self._grid:
-            return kernel @ x + bias
+            return kernel @ x
         if self._gathers:
-            return kernel @ patches.gather(x, self._grid) + bias
-        return patches.scatter(kernel @ x, self._grid) + bias
+            return kernel @ patches.gather(x, self._grid)
+        return patches.scatter(kernel @ x, self._grid)
 
 
 @register
@@ -47,7 +57,7 @@ class ConvNet(Conditioner):
     """Glow's conditioner: a 3x3 convolution, 1x1 hidden layers, and a 3x3 output.
 
     With no hidden layers it is one 3x3 convolution. A condition of the images' own height and
-    width joins the input as channels; any other shifts the first layer. See `Conditioner` for the
+    width joins the input as channels; any other shifts the first layer. See `Network` for the
     other arguments.
 
     Args:

@@ -17,7 +17,7 @@ _RAMP_RANGE = 3.0
 
 @register
 class MLP(Conditioner):
-    """A dense network, which on images acts on each pixel. See `Conditioner` for the arguments.
+    """A dense network, which on images acts on each pixel. See `Network` for the arguments.
 
     A hidden layer as wide as the one before it is residual. With no inputs at all, it is a bias.
 

@@ -19,6 +19,11 @@ def is_recording() -> bool:
     return bool(record.could_possibly_record())
 
 
+def is_watched(tensors: Sequence[tf.Tensor]) -> bool:
+    """Whether a gradient tape is following any of these."""
+    return bool(record.should_record_backprop(tensors))
+
+
 def cpu_workers() -> int:
     """How many compiled calls to run side by side: one a core, or one with a GPU."""
     if tf.config.get_visible_devices("GPU"):

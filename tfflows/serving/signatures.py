@@ -98,7 +98,7 @@ def build(flow: Flow) -> dict[str, Signature]:
     return {
         "serving_default": log_prob,
         "log_prob": log_prob,
-        "sample": signature(lambda *inputs: flow.rows_sample(*inputs)[0], noise, samples),
+        "sample": signature(flow.rows_draw, noise, samples),
         "encode": signature(flow.rows_encode, [x], z),
         "decode": signature(flow.rows_decode, [z], x),
     }

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+from tfflows.models import CONTINUOUS
+
 
 def for_images(model: str, count: int, minutes: float | None) -> dict[str, Any]:
     """Sizes a model for a laptop's processor."""
@@ -16,6 +18,8 @@ def for_images(model: str, count: int, minutes: float | None) -> dict[str, Any]:
         },
         "realnvp": {"num_steps": 6, "hidden_units": (16,)},
         "nice": {"num_steps": 4, "hidden_units": (512, 512), "batch_size": min(256, count)},
+        "ffjord": {"num_steps": 1, "hidden_units": (64, 64), "batch_size": min(16, count)},
+        "flow_matching": {"num_steps": 1, "num_levels": 1, "hidden_units": (32, 32, 32)},
     }
     return {
         "batch_size": min(32, count),
@@ -43,6 +47,8 @@ def for_table(model: str, rows: int, columns: int, minutes: float | None) -> dic
         "dropout": 0.3 if evidence < 200 else 0.1 if evidence < 2000 else 0.0,
         "input_bins": 0 if evidence < 2000 or columns > 32 else 16 if is_large else 8,
     }
+    if model in CONTINUOUS:
+        return chosen | {"input_bins": None} | _for_continuous(model, width)
     if model != "nsf":
         return chosen
     return chosen | {
@@ -51,3 +57,7 @@ def for_table(model: str, rows: int, columns: int, minutes: float | None) -> dic
         "autoregressive": True,
         "linear": not is_large or columns > 8,
     }
+
+
+def _for_continuous(model: str, width: int) -> dict[str, Any]:
+    return {"hidden_units": (width,)} if model == "planar_cnf" else {}

@@ -37,7 +37,7 @@ def likelihood(flow: Flow, chunks: Iterable[Examples], draws: int = 1) -> dict[s
     metrics = {
         "test_log_likelihood": score,
         "standard_error": error,
-        "likelihood": "bound" if flow.dequantizer else "exact",
+        "likelihood": flow.likelihood,
         "test_rows": rows,
     }
     if flow.dequantizer:

@@ -23,7 +23,7 @@ from tfflows.training.progress import Progress
 from tfflows.training.settings import BUDGET, Settings
 
 FORMAT_VERSION = 1
-_OWN = (MODEL_FILE, "flags.cfg", "metrics.json", "report.png", "checkpoints", "export")
+_OWN = (MODEL_FILE, "flags.cfg", "metrics.json", "report.png", "flow.gif", "checkpoints", "export")
 _FREE_TO_CHANGE = ("data", "workdir", "strategy", *BUDGET)  # the data's content is compared
 
 

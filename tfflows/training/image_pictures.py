@@ -27,7 +27,7 @@ def report(
     panels = {"Held-out images": grid(shown.x)}
     for temperature in (0.8, 1.0):
         # Plain ops: for so few images, a graph would cost more time and memory than it saves.
-        x = flow.rows_sample(seeds, tf.fill([_SHOWN], temperature), given)[0]
+        x = flow.rows_draw(seeds, tf.fill([_SHOWN], temperature), given)
         panels[f"Samples at temperature {temperature:g}"] = grid(x)
     figure = Figure((20, 5.4), layout="constrained")
     curve, *others = figure.subplots(1, 4)

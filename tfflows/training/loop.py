@@ -21,6 +21,9 @@ from tfflows.training.summaries import Summaries
 
 _VALIDATION_ROWS = 20_480
 _VALIDATION_PIXELS = 2**19
+_ODE_VALIDATION_SHARE = 0.25
+_SOLVE_COST = 30  # of scoring a row by its ODE, in rows of flow matching
+_COUNTED_ROWS = 8
 _MIN_GAIN = 1e-3  # nats an example
 _MIN_IMAGE_GAIN = 5e-3  # bits a dimension, for a run that has no budget to end it
 _CALL_SECONDS = 0.5
@@ -48,8 +51,7 @@ class Loop:
         self._batch_size = settings.batch_size
         flip = bool(settings.flip)
         self._batches = Batches(splits["train"], settings.batch_size, settings.seed, flip)
-        images = max(32, min(1024, _VALIDATION_PIXELS // math.prod(flow.event_shape[:2])))
-        self._validation = splits["val"].sample(images if flow.dequantizer else _VALIDATION_ROWS)
+        self._validation = splits["val"].sample(_validation_rows(flow))
         is_endless = flow.dequantizer and not (settings.max_minutes or settings.max_steps)
         self._min_gain = _MIN_IMAGE_GAIN / flow.to_bits_per_dim(-1) if is_endless else _MIN_GAIN
         state = [v.value for v in (*flow.weights, *self.optimizer.variables)]
@@ -70,15 +72,21 @@ class Loop:
         saved = drawn = time.monotonic()
         with _bar(self.settings, progress.step) as bar:
             while (reason := self._finished()) is None:
+                if self._is_due_to_fine_tune():
+                    self.flow.objective = "likelihood"
+                    self.stepper.follow(self.flow)
+                    self._seconds_a_step = self._limit = math.inf
                 before, began = progress.step, time.monotonic()
                 loss = self._train(progress.step + self._steps_to_validation(), bar)
                 if math.isnan(loss):
                     reason = "diverged"
                     break
                 speed = (progress.step - before) * self._batch_size / (time.monotonic() - began)
-                score = self._validate(loss)
-                summaries.record(progress.step, -loss, score, speed, self.optimizer)
-                bar.set_postfix_str(self._status(-loss, score), False)
+                train = -loss if self.flow.objective == "likelihood" else math.nan
+                score = self._validate(train)
+                summaries.record(progress.step, train, score, speed, self.optimizer)
+                summaries.scalars(progress.step, self._ode_figures(loss))
+                bar.set_postfix_str(self._status(train, score), False)
                 if time.monotonic() - saved > _CHECKPOINT_SECONDS:
                     self.folder.checkpoint(self._state, progress)
                     with self.stepper.using(self.best_weights):
@@ -97,9 +105,24 @@ class Loop:
     def _status(self, *scores: float) -> str:
         is_image = self.flow.dequantizer is not None
         train, validation = map(self.flow.to_bits_per_dim, scores) if is_image else scores
-        return (
-            f"train {train:.3f}, validation {validation:.3f} {'bits/dim' if is_image else 'nats'}"
-        )
+        status = f"validation {validation:.3f} {'bits/dim' if is_image else 'nats'}"
+        return status if math.isnan(train) else f"train {train:.3f}, {status}"
+
+    def _ode_figures(self, loss: float) -> dict[str, float]:
+        if not self.flow.ode_layers:
+            return {}
+        x, condition, _ = self._validation.sample(_COUNTED_ROWS)
+
+        def count(training: bool) -> float:
+            return float(np.mean(self.flow.evaluations(x, condition, training)))
+
+        figures = {"evaluations/scoring": count(False)}
+        if self.flow.objective == "likelihood":
+            return figures | {"evaluations/training": count(True)}
+        return figures | {"loss/flow_matching": loss}
+
+    def _is_due_to_fine_tune(self) -> bool:
+        return self.flow.objective != "likelihood" and self.progress.is_fine_tuning(self.settings)
 
     def _finished(self) -> str | None:
         progress, settings = self.progress, self.settings
@@ -115,13 +138,18 @@ class Loop:
 
     def _steps_to_validation(self) -> int:
         """Keeps validation to a few percent of the work."""
-        return max(25, 8 * len(self._validation.x) // self._batch_size, self.progress.step // 30)
+        rows = 8 * len(self._validation.x)
+        if self.flow.objective != "likelihood":
+            return max(_SOLVE_COST * rows // self._batch_size, self.progress.step // 10, 25)
+        return max(25, rows // self._batch_size, self.progress.step // 30)
 
     def _train(self, until: int, bar: tqdm.tqdm) -> float:
         """Steps up to `until` or the budget's end. Returns the mean loss, or NaN on divergence."""
         progress, losses = self.progress, []
         until = min(until, self.settings.max_steps or until)
         while progress.step < until and self._finished() is None:
+            if losses and self._is_due_to_fine_tune():
+                break
             count = int(min(_CALL_SECONDS, self._seconds_left()) / self._seconds_a_step)
             count = min(max(count, 1), until - progress.step)
             began, rates = time.monotonic(), progress.rates(self.settings, count)
@@ -150,11 +178,11 @@ class Loop:
     def _score(self) -> float:
         return float(evaluation.likelihood(self.flow, [self._validation])["test_log_likelihood"])
 
-    def _validate(self, loss: float) -> float:
+    def _validate(self, train: float) -> float:
         progress, began = self.progress, time.monotonic()
         with self.stepper.using(self.stepper.average):
             score = self._score()
-        progress.history.append((progress.step, -loss, score))
+        progress.history.append((progress.step, train, score))
         if progress.record(score, self._min_gain):
             self.best_weights.assign(self.stepper.average)
         if self.settings.early_stopping and progress.stalled:
@@ -163,6 +191,13 @@ class Loop:
             self.stepper.average.assign(self.best_weights)
         self._validation_seconds = time.monotonic() - began
         return score
+
+
+def _validation_rows(flow: Flow) -> int:
+    share = _ODE_VALIDATION_SHARE if flow.ode_layers else 1
+    if flow.dequantizer is None:
+        return int(share * _VALIDATION_ROWS)
+    return max(32, int(share * min(1024, _VALIDATION_PIXELS // math.prod(flow.event_shape[:2]))))
 
 
 def _bar(settings: Settings, step: int) -> tqdm.tqdm:

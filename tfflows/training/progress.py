@@ -45,6 +45,11 @@ class Progress:
         )
         return settings.learning_rate * shape / 4**self.cuts
 
+    def is_fine_tuning(self, settings: Settings) -> bool:
+        """Whether the last `fine_tune` of the budget has begun, or validation has stalled."""
+        share = settings.fine_tune
+        return bool(share and (self.cuts or self.spent(settings, self.step) >= 1 - share))
+
     def record(self, score: float, min_gain: float) -> bool:
         """Takes in a validation log-likelihood, and returns whether it is the best so far."""
         if score > self.gain_level + min_gain:

@@ -8,14 +8,16 @@ from typing import Any
 
 import keras
 
-from tfflows.data.grids import save_png
+from tfflows.data.grids import save_gif, save_png
 from tfflows.errors import NumericalError
 from tfflows.numerics import memory
-from tfflows.training import evaluation, problems, strategies
+from tfflows.training import animation, evaluation, problems, strategies
 from tfflows.training.folder import RunFolder
 from tfflows.training.loop import Loop
 from tfflows.training.settings import Settings
 from tfflows.training.summaries import Summaries
+
+_ODE_ADVICE = "If the field has grown stiff, raise --max_solver_steps or add --kinetic=0.01."
 
 
 def train(settings: Settings) -> dict[str, Any]:
@@ -65,6 +67,7 @@ def train(settings: Settings) -> dict[str, Any]:
             raise NumericalError(
                 f"Training diverged by step {progress.step}. {folder.path} keeps the model of step "
                 f"{progress.best_step}. Try a --learning_rate below {settings.learning_rate}."
+                + (f" {_ODE_ADVICE}" if flow.ode_layers else "")
             )
         print(f"Stopped after {progress.step:,} steps and {progress.seconds:.0f} s: {reason}")
         print(
@@ -73,12 +76,15 @@ def train(settings: Settings) -> dict[str, Any]:
             flush=True,
         )
         if flow.dequantizer:
+            kind = "an estimated" if flow.likelihood == "estimate" else "an"
             print(
                 f"Test bits/dim: {metrics['test_bits_per_dim']:.4f} "
-                f"+/- {metrics['bits_per_dim_standard_error']:.4f}, an upper bound",
+                f"+/- {metrics['bits_per_dim_standard_error']:.4f}, {kind} upper bound",
                 flush=True,
             )
         draw()
+        if flow.ode_layers and flow.event_shape == (2,):
+            save_gif(folder.path / "flow.gif", animation.frames(flow, splits["val"]))
     if progress.step > first_step or not any(folder.path.glob("export/[0-9]*")):
         memory.release()
         print(f"Exported {flow.export(folder.path / 'export')}")

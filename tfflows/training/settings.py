@@ -8,6 +8,7 @@ from typing import Any
 
 from tfflows import models
 from tfflows.errors import require, require_count
+from tfflows.models import continuous
 from tfflows.models.image_plan import ImageOptions
 from tfflows.models.named import VectorOptions, option_names
 from tfflows.training import defaults
@@ -41,6 +42,7 @@ class Settings:
     early_stopping: bool = True
     image_size: Sequence[int] | None = None
     flip: bool | None = None
+    fine_tune: float | None = None
     num_steps: int | None = _option()
     hidden_units: Sequence[int] | None = _option()
     num_bins: int | None = _option()
@@ -62,6 +64,21 @@ class Settings:
     equalize: bool | None = _option()
     bfloat16: bool | None = _option()
     recompute: bool | None = _option()
+    solver: str | None = _option()
+    tolerance: float | None = _option()
+    training_solver: str | None = _option()
+    training_tolerance: float | None = _option()
+    solver_steps: int | None = _option()
+    max_solver_steps: int | None = _option()
+    gradient: str | None = _option()
+    trace: str | None = _option()
+    probe: str | None = _option()
+    num_probes: int | None = _option()
+    bottleneck: bool | None = _option()
+    kinetic: float | None = _option()
+    jacobian: float | None = _option()
+    kernel_size: int | None = _option()
+    path: str | None = _option()
 
     def __post_init__(self) -> None:
         known = ", ".join(models.BY_NAME)
@@ -79,6 +96,9 @@ class Settings:
             require(value is None or 0 < value < math.inf, f"{name} must be positive, not {value}.")
         decay = self.weight_decay or 0
         require(0 <= decay < math.inf, f"weight_decay must be at least 0, not {decay}.")
+        if self.fine_tune is not None:
+            require(self.model == "flow_matching", "--fine_tune is for --model=flow_matching.")
+            require(0 <= self.fine_tune < 1, f"fine_tune is a share below 1, not {self.fine_tune}.")
         require("\n" not in self.as_flags(separator=""), "A setting holds a line break.")
 
     def with_defaults(self, rows: int, *shape: int) -> "Settings":
@@ -122,4 +142,5 @@ _OPTIONS = {field.name for field in dataclasses.fields(Settings) if field.metada
 
 def _accepted(model: str, shared: type) -> set[str]:
     own = inspect.signature(models.BY_NAME[model].__init__).parameters
-    return {"base", *own, *option_names(shared)}
+    of_blocks = continuous.OPTIONS if model in models.CONTINUOUS else ()
+    return {"base", *own, *of_blocks, *option_names(shared)}

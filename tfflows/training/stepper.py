@@ -28,8 +28,12 @@ class Stepper:
         optimizer.build(flow.trainable_weights)
         self._weights = [*flow.trainable_weights, *flow.chain.running_weights]
         self.average = tf.Variable(self._flat_weights(), trainable=False)
-        self._gradient = flow.make_gradient()
         self._blend = tf.function(self._blend_average, jit_compile=True, autograph=False)
+        self.follow(flow)
+
+    def follow(self, flow: Flow) -> None:
+        """Takes up the flow's present objective."""
+        self._gradient = flow.make_gradient()
         self._loop: Any = None
 
     def run(self, batches: Examples, rates: np.ndarray, first_step: int) -> np.ndarray:

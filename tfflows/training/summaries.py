@@ -1,5 +1,6 @@
 """TensorBoard."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 
@@ -27,7 +28,8 @@ class Summaries:
             hparams.hparams(values)
 
     def record(self, step: int, train: float, val: float, speed: float, optimizer: Soap) -> None:
-        self.likelihood(step, "train", train)
+        if not math.isnan(train):
+            self.likelihood(step, "train", train)
         self.likelihood(step, "validation", val)
         self.scalars(
             step,
