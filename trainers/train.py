@@ -16,7 +16,17 @@ from . import launch
 if TYPE_CHECKING:
     from tfflows.training.settings import Settings
 
-MODELS: tuple[str, ...] = ("nsf", "maf", "iaf", "realnvp", "glow", "flowpp", "nice", "planar", "radial")
+MODELS: tuple[str, ...] = (
+    "nsf",
+    "maf",
+    "iaf",
+    "realnvp",
+    "glow",
+    "flowpp",
+    "nice",
+    "planar",
+    "radial",
+)
 MODELS += ("ffjord", "planar_cnf", "flow_matching")
 SOLVERS = ("dopri5", "bosh3", "rk4", "heun", "midpoint", "euler")
 
@@ -64,9 +74,9 @@ FLAGS: list[flags.FlagHolder] = [
     flags.DEFINE_bool("equalize", None, "Images: learn the spacing of levels (default)."),
     flags.DEFINE_bool("bfloat16", None, "Images: train the conditioners in bfloat16."),
     flags.DEFINE_bool("recompute", None, "Images: save memory by recomputing activations."),
-    flags.DEFINE_enum("solver", None, SOLVERS, "ODEs: the method; the first two are adaptive."),
+    flags.DEFINE_enum("solver", None, SOLVERS, "ODEs: the method in training."),
     flags.DEFINE_float("tolerance", None, "ODEs: of scoring and sampling."),
-    flags.DEFINE_enum("training_solver", None, SOLVERS, "ODEs: another method for training."),
+    flags.DEFINE_enum("sampling_solver", None, SOLVERS, "ODEs: the method in sampling."),
     flags.DEFINE_float("training_tolerance", None, "ODEs: of training."),
     flags.DEFINE_integer("solver_steps", None, "ODEs: how many fixed steps."),
     flags.DEFINE_integer("max_solver_steps", None, "ODEs: the budget of adaptive steps."),
@@ -78,7 +88,9 @@ FLAGS: list[flags.FlagHolder] = [
     flags.DEFINE_float("kinetic", None, "ODEs: the penalty on speed."),
     flags.DEFINE_float("jacobian", None, "ODEs: the penalty on the Jacobian."),
     flags.DEFINE_integer("kernel_size", None, "ODEs on images: 1 or 3 between hidden layers."),
-    flags.DEFINE_enum("path", None, ("circular", "straight"), "flow_matching: circular or straight."),
+    flags.DEFINE_enum(
+        "path", None, ("circular", "straight"), "flow_matching: circular or straight."
+    ),
     flags.DEFINE_float("fine_tune", None, "flow_matching: the budget's share for likelihood."),
 ]
 _SIZES = ("hidden_units", "image_size")

@@ -1,10 +1,9 @@
 """The flow of an ordinary differential equation."""
 
-import dataclasses
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 import tensorflow as tf
 
@@ -27,10 +26,11 @@ class Continuous(Invertible):
 
     Args:
         field: f.
-        solver: The method.
-        tolerance: None is 1e-5 on vectors and 1e-4 on images.
-        training_solver: The method of a training pass, if it is another.
-        training_tolerance: The tolerance of a training pass.
+        solver: The method in training. Scoring is by "dopri5" whatever this is, because a field
+            can learn to profit from the error of the steps that trained it.
+        sampling_solver: The method where log_det is not wanted: sampling, encoding and decoding.
+        tolerance: Outside training. None is 1e-5 on vectors and 1e-4 on images.
+        training_tolerance: None is 1e-4 on vectors and 1e-3 on images.
         solver_steps: How many steps a method with fixed steps takes.
         max_solver_steps: The budget of one with adaptive steps.
         gradient: "steps" or "adjoint".
@@ -48,9 +48,9 @@ class Continuous(Invertible):
         self,
         field: Field | None = None,
         solver: str = "dopri5",
+        sampling_solver: str = "dopri5",
         tolerance: float | None = None,
-        training_solver: str | None = None,
-        training_tolerance: float = 1e-3,
+        training_tolerance: float | None = None,
         solver_steps: int = 8,
         max_solver_steps: int = 1000,
         gradient: str = "steps",
@@ -73,22 +73,19 @@ class Continuous(Invertible):
             require(0 <= weight < math.inf, f"{name} must be at least 0, not {weight}.")
         self.trace, self.probe, self.num_probes = trace, probe, num_probes
         self.bottleneck, self.kinetic, self.jacobian = bottleneck, kinetic, jacobian
-        common = (solver_steps, max_solver_steps, gradient)
-        self.solver = Solver(solver, 1e-5 if tolerance is None else tolerance, *common)
-        self.training_solver = Solver(training_solver or solver, training_tolerance, *common)
-        self._has_tolerance = tolerance is not None
+        self._methods = {"train": solver, "score": "dopri5", "move": sampling_solver}
+        self._tolerances = {"train": training_tolerance, "score": tolerance, "move": tolerance}
+        self._stepping = (solver_steps, max_solver_steps, gradient)
 
     def build(self, input_shape: Sequence[Any]) -> None:
         shape = tuple(input_shape[1:])
         require(len(shape) in (1, 3), f"Continuous takes vectors or images, not shape {shape}.")
         self.field.grid = shape[:-1]
         self.field.set_up(shape[-1], self.condition_shape, self.dtype)
-        if self.field.grid and not self._has_tolerance:
-            self.solver = dataclasses.replace(self.solver, tolerance=1e-4)
         widths = self.field.sizes[:-1]
         self._entry = widths.index(min(widths)) if self.bottleneck else 0
-        self.is_estimate = not (self._is_exact("score") and self.solver.table.is_adaptive)
-        self._integrator = functools.cache(self._make_integrator)
+        self.is_estimate = not self._is_exact("score")
+        self._integrate = {purpose: self._integrator(purpose) for purpose in get_args(Purpose)}
         memory.keep_freed_memory()
 
     def forward(
@@ -119,7 +116,7 @@ class Continuous(Invertible):
         size = value.shape[1:].num_elements()
         integrals = [zeros[None]] * ((purpose != "move") + self._is_penalized(purpose))
         state = tf.concat([tf.transpose(tf.reshape(value, [-1, size])), *integrals], 0)
-        state = self._integrator(purpose)(state, params).state
+        state = self._integrate[purpose](state, params).state
         log_det = state[size] if integrals else zeros
         if self._is_penalized(purpose):
             penalty = tf.sign(end - start) * state[-1]
@@ -134,8 +131,11 @@ class Continuous(Invertible):
         found = self.field.linearize(self.field.bind(condition, seed), time, self._unpack(columns))
         return tf.reshape(tf.transpose(self._pack(found.velocity)), [-1, *value.shape[1:]])
 
-    def _make_integrator(self, purpose: Purpose) -> Integrator:
-        solver = self.training_solver if purpose == "train" else self.solver
+    def _integrator(self, purpose: Purpose) -> Integrator:
+        tolerance = self._tolerances[purpose]
+        if tolerance is None:
+            tolerance = (1e-4 if purpose == "train" else 1e-5) * (10 if self.field.grid else 1)
+        solver = Solver(self._methods[purpose], tolerance, *self._stepping)
         return Integrator(functools.partial(self._slope, purpose), solver, purpose == "train")
 
     def _is_exact(self, purpose: Purpose) -> bool:

@@ -66,7 +66,8 @@ class FlowMatching(NamedFlow):
             return [*stack, layers.ActNorm()]
 
         sizes = (event_shape, condition_shape, num_steps, hidden_units)
-        options = {"activation": "silu"} | kwargs
+        options = {"activation": "tanh"} | ({"num_levels": 1} if len(event_shape) == 3 else {})
+        options |= kwargs
         super().__init__(*sizes, lambda _, net: [block(net())], nets.Field, on_images, **options)
         self._path, self.objective = _PATHS[path], "matching"
 

@@ -202,7 +202,8 @@ def unwind(
 
     oldest = tf.maximum(record.written - capacity, 0)
     cotangents = _loop(lambda number, _: number > oldest, step, record.written, cotangents)[1]
-    return cotangents, record.times[oldest % capacity]
+    # Not a slice: XLA would take its position as a constant, and compile again for every batch.
+    return cotangents, tf.gather(record.times, oldest % capacity)
 
 
 def or_nan(run: Run) -> tuple[tf.Tensor, tf.Tensor]:

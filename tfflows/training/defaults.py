@@ -18,8 +18,17 @@ def for_images(model: str, count: int, minutes: float | None) -> dict[str, Any]:
         },
         "realnvp": {"num_steps": 6, "hidden_units": (16,)},
         "nice": {"num_steps": 4, "hidden_units": (512, 512), "batch_size": min(256, count)},
-        "ffjord": {"num_steps": 1, "hidden_units": (64, 64), "batch_size": min(16, count)},
-        "flow_matching": {"num_steps": 1, "num_levels": 1, "hidden_units": (32, 32, 32)},
+        "ffjord": {
+            "num_steps": 2 if is_roomy else 1,
+            "hidden_units": (64, 64),
+            "batch_size": min(16, count),
+            "kinetic": 0.003,
+            "jacobian": 0.003,
+        },
+        "flow_matching": {
+            "num_steps": 1,
+            "hidden_units": (48 if is_roomy else 32,) * 3,
+        },
     }
     return {
         "batch_size": min(32, count),
@@ -48,7 +57,13 @@ def for_table(model: str, rows: int, columns: int, minutes: float | None) -> dic
         "input_bins": 0 if evidence < 2000 or columns > 32 else 16 if is_large else 8,
     }
     if model in CONTINUOUS:
-        return chosen | {"input_bins": None} | _for_continuous(model, width)
+        width = width if model == "flow_matching" else max(64, min(width, 2 * columns))
+        depth = 1 if model == "planar_cnf" else 2
+        return chosen | {
+            "hidden_units": (width,) * depth,
+            "num_steps": 2 if is_roomy else 1,
+            "input_bins": None,
+        }
     if model != "nsf":
         return chosen
     return chosen | {
@@ -57,7 +72,3 @@ def for_table(model: str, rows: int, columns: int, minutes: float | None) -> dic
         "autoregressive": True,
         "linear": not is_large or columns > 8,
     }
-
-
-def _for_continuous(model: str, width: int) -> dict[str, Any]:
-    return {"hidden_units": (width,)} if model == "planar_cnf" else {}

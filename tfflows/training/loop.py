@@ -72,7 +72,7 @@ class Loop:
         saved = drawn = time.monotonic()
         with _bar(self.settings, progress.step) as bar:
             while (reason := self._finished()) is None:
-                if self._is_due_to_fine_tune():
+                if not self._steps_to_fine_tuning():
                     self.flow.objective = "likelihood"
                     self.stepper.follow(self.flow)
                     self._seconds_a_step = self._limit = math.inf
@@ -121,8 +121,9 @@ class Loop:
             return figures | {"evaluations/training": count(True)}
         return figures | {"loss/flow_matching": loss}
 
-    def _is_due_to_fine_tune(self) -> bool:
-        return self.flow.objective != "likelihood" and self.progress.is_fine_tuning(self.settings)
+    def _steps_to_fine_tuning(self) -> float:
+        has_begun = self.flow.objective == "likelihood"
+        return math.inf if has_begun else self.progress.steps_to_fine_tuning(self.settings)
 
     def _finished(self) -> str | None:
         progress, settings = self.progress, self.settings
@@ -148,10 +149,10 @@ class Loop:
         progress, losses = self.progress, []
         until = min(until, self.settings.max_steps or until)
         while progress.step < until and self._finished() is None:
-            if losses and self._is_due_to_fine_tune():
+            if losses and not self._steps_to_fine_tuning():
                 break
             count = int(min(_CALL_SECONDS, self._seconds_left()) / self._seconds_a_step)
-            count = min(max(count, 1), until - progress.step)
+            count = max(1, int(min(count, until - progress.step, self._steps_to_fine_tuning())))
             began, rates = time.monotonic(), progress.rates(self.settings, count)
             losses.append(
                 self.stepper.run(self._batches(progress.step, count), rates, progress.step)

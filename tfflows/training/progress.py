@@ -45,10 +45,18 @@ class Progress:
         )
         return settings.learning_rate * shape / 4**self.cuts
 
-    def is_fine_tuning(self, settings: Settings) -> bool:
-        """Whether the last `fine_tune` of the budget has begun, or validation has stalled."""
-        share = settings.fine_tune
-        return bool(share and (self.cuts or self.spent(settings, self.step) >= 1 - share))
+    def steps_to_fine_tuning(self, settings: Settings) -> float:
+        """0 once the last `fine_tune` of the budget has begun, or validation has stalled."""
+        if not settings.fine_tune:
+            return math.inf
+        share = 1 - settings.fine_tune
+        if self.cuts or self.spent(settings, self.step) >= share:
+            return 0
+        return (
+            max(0, round(share * settings.max_steps) - self.step)
+            if settings.max_steps
+            else math.inf
+        )
 
     def record(self, score: float, min_gain: float) -> bool:
         """Takes in a validation log-likelihood, and returns whether it is the best so far."""

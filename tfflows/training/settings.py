@@ -66,7 +66,7 @@ class Settings:
     recompute: bool | None = _option()
     solver: str | None = _option()
     tolerance: float | None = _option()
-    training_solver: str | None = _option()
+    sampling_solver: str | None = _option()
     training_tolerance: float | None = _option()
     solver_steps: int | None = _option()
     max_solver_steps: int | None = _option()
