@@ -1,4 +1,4 @@
-"""Times libraries in turns, each in its own process, so that a drifting machine treats them alike."""
+"""Times libraries in turns, each in its own process, so that the machine's drift hits all alike."""
 
 import multiprocessing
 import os

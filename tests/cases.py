@@ -51,6 +51,9 @@ MODELS = {
     "planar": (tfflows.PlanarFlow, {}),
     "radial": (tfflows.RadialFlow, {}),
     "flowpp": (tfflows.FlowPlusPlus, {"num_steps": 2, "num_components": 2}),
+    "planar_cnf": (tfflows.PlanarCNF, {"num_steps": 1, "hidden_units": (8,)}),
+    "ffjord": (tfflows.FFJORD, {"num_steps": 1, "activation": "silu", "dropout": 0.2}),
+    "flow_matching": (tfflows.FlowMatching, {"num_steps": 1, "hidden_units": (8, 4, 8)}),
 }
 NAMES = [*LAYERS, *MODELS]
 
@@ -71,7 +74,19 @@ IMAGE_MODELS = {
     "realnvp": (tfflows.RealNVP, {"num_levels": 1}),
     "glow": (tfflows.Glow, {"num_steps": 1}),
     "flowpp": (tfflows.FlowPlusPlus, {"num_steps": 1, "dequantization_steps": 1}),
+    # test_continuous covers the estimate of the trace.
+    "ffjord": (tfflows.FFJORD, {"num_steps": 1, "trace": "exact", "tolerance": 1e-6}),
+    "flow_matching": (
+        tfflows.FlowMatching,
+        {"num_steps": 1, "hidden_units": (4, 3), "trace": "exact", "tolerance": 1e-6},
+    ),
 }
+
+
+def precision(name, dtype):
+    """An ODE is as exact as it is told to be."""
+    is_solved = name in tfflows.models.CONTINUOUS and dtype == "float64"
+    return {"dtype": dtype} | ({"tolerance": 1e-11} if is_solved else {})
 
 
 def build(name, shape, conditional=False, dtype="float32"):
@@ -80,7 +95,7 @@ def build(name, shape, conditional=False, dtype="float32"):
     shapes = {"event_shape": shape, "condition_shape": (2,) if conditional else None}
     if name in MODELS:
         model, options = MODELS[name]
-        flow = model(**shapes, **SMALL | options, dtype=dtype)
+        flow = model(**shapes, **SMALL | options | precision(name, dtype))
     else:
         flow = tfflows.Flow([(LAYERS | IMAGE_LAYERS)[name](dtype)], **shapes, dtype=dtype)
     flow.adapt(data(2000, shape), data(2000, (2,), 1) if conditional else None)
@@ -91,7 +106,7 @@ def build_on_pixels(name, shape, conditional=False, dtype="float32", **options):
     """As `build`, for a named flow on images. The condition is one of three classes."""
     keras.utils.set_random_seed(0)
     model, own = IMAGE_MODELS[name]
-    options = {"num_steps": 2, "hidden_units": (4,)} | own | options
-    flow = model(shape, classes=3 if conditional else None, dtype=dtype, **options)
+    options = {"num_steps": 2, "hidden_units": (4,)} | own | options | precision(name, dtype)
+    flow = model(shape, classes=3 if conditional else None, **options)
     flow.adapt(pixels(64, shape), np.arange(64) % 3 if conditional else None)
     return perturb(flow, 0.15)

@@ -33,7 +33,7 @@ def test_every_exported_class_is_covered():
     used = set()
     for layer in (layer for flow in flows for layer in flow._flatten_layers()):
         used |= {type(layer), type(getattr(layer, "scalar_map", None))}
-    kinds = (layers.Invertible, layers.ScalarMap, tfflows.nets.Conditioner)
+    kinds = (layers.Invertible, layers.ScalarMap, tfflows.nets.Network, tfflows.nets.Conditioner)
     exported = {
         item
         for module in (tfflows, tfflows.models, layers, tfflows.nets)

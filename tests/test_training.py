@@ -5,15 +5,18 @@ import json
 from pathlib import Path
 
 import numpy as np
+import PIL.Image
 import pytest
 import scipy.stats
 import tensorflow as tf
 from helpers import close, data
+from PIL.ImageSequence import Iterator
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tfflows
 from tfflows.data.examples import Examples
 from tfflows.errors import InputError, NumericalError
-from tfflows.training import evaluation, loop, pictures, run, strategies
+from tfflows.training import animation, evaluation, loop, pictures, run, strategies
 from tfflows.training.progress import Progress
 from tfflows.training.settings import Settings
 from tfflows.training.stepper import Stepper
@@ -95,6 +98,41 @@ def test_an_interrupted_run_resumes_to_the_same_weights(settings, tmp_path, monk
     assert files == {path: path.read_bytes() for path in Path(settings.workdir).rglob("*.*")}
 
 
+def test_flow_matching_resumes_into_fine_tuning_and_reports_its_solves(settings, monkeypatch):
+    options = {"model": "flow_matching", "num_steps": 1, "max_steps": 60, "fine_tune": 0.5}
+    settings = dataclasses.replace(settings, data="toy:moons", **options)
+    seen = []
+
+    def interrupted(self, batches, rates, step, original=Stepper.run):
+        seen.append(step)
+        if seen.count(30) == 1:
+            raise KeyboardInterrupt
+        return original(self, batches, rates, step)
+
+    monkeypatch.setattr(loop, "_CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(Stepper, "run", interrupted)
+    monkeypatch.setattr(animation, "_POINTS", 2000)
+    with pytest.raises(KeyboardInterrupt):
+        run.train(settings)
+    metrics = run.train(settings)
+    assert seen.count(0) == 1 and metrics["steps"] == 60 and metrics["likelihood"] == "exact"
+
+    events = EventAccumulator(f"{settings.workdir}/tensorboard").Reload()
+    logged = {
+        tag: {event.step: tf.make_ndarray(event.tensor_proto) for event in events.Tensors(tag)}
+        for tag in events.Tags()["tensors"]
+    }
+    assert list(logged["loss/flow_matching"]) == [30]
+    assert list(logged["log_likelihood/train"]) == list(logged["evaluations/training"]) == [60]
+    assert logged["log_likelihood/train"][60] == pytest.approx(
+        metrics["test_log_likelihood"], abs=0.3
+    )
+    assert min(logged["evaluations/scoring"].values()) >= 13
+    with PIL.Image.open(Path(settings.workdir, "flow.gif")) as gif:
+        first, *_, last = (np.array(frame.convert("L")) for frame in Iterator(gif))
+        assert gif.n_frames > 20 and np.abs(first.astype(int) - last).mean() > 5
+
+
 def test_a_diverging_run_stops_and_keeps_its_last_good_model(settings):
     with pytest.raises(NumericalError, match="diverged"):
         run.train(dataclasses.replace(settings, learning_rate=1e4, max_steps=5000))
@@ -117,6 +155,9 @@ def test_a_folder_with_someone_elses_model_is_refused(settings):
         ({"max_minutes": 0}, "max_minutes must be positive"),
         ({"batch_size": 10**9}, "batch_size is at most"),
         ({"num_bins": 4}, "does not apply"),
+        ({"solver": "rk4"}, "does not apply"),
+        ({"fine_tune": 0.5}, "for --model=flow_matching"),
+        ({"model": "planar_cnf", "hidden_units": [8, 8]}, "one hidden layer"),
         ({"activation": "cube"}, "Unknown activation"),
         ({"condition": ["age"]}, "no column 'age'"),
         ({"weight": "a\n--seed=1"}, "line break"),

@@ -16,18 +16,10 @@ from . import launch
 if TYPE_CHECKING:
     from tfflows.training.settings import Settings
 
-MODELS: tuple[str, ...] = (
-    "nsf",
-    "maf",
-    "iaf",
-    "realnvp",
-    "glow",
-    "flowpp",
-    "nice",
-    "planar",
-    "radial",
+MODELS = (
+    *("nsf", "maf", "iaf", "realnvp", "glow", "flowpp", "nice", "planar", "radial"),
+    *("ffjord", "planar_cnf", "flow_matching"),
 )
-MODELS += ("ffjord", "planar_cnf", "flow_matching")
 SOLVERS = ("dopri5", "bosh3", "rk4", "heun", "midpoint", "euler")
 
 FLAGS: list[flags.FlagHolder] = [
@@ -43,7 +35,9 @@ FLAGS: list[flags.FlagHolder] = [
     flags.DEFINE_list("ignore", [], "Columns to leave out."),
     flags.DEFINE_string("weight", None, "A column of sample weights."),
     flags.DEFINE_integer("seed", 0, "Seeds the splits, weights and batches.", lower_bound=0),
-    flags.DEFINE_enum("strategy", "auto", ("auto", "one_device", "mirrored"), "Auto: all GPUs."),
+    flags.DEFINE_enum(
+        "strategy", "auto", ("auto", "one_device", "mirrored"), "By default, all GPUs."
+    ),
     flags.DEFINE_integer("batch_size", None, "Rows a step, over all devices.", lower_bound=1),
     flags.DEFINE_float("learning_rate", None, "The peak rate."),
     flags.DEFINE_float("weight_decay", None, "Decoupled decay of the weight matrices."),
@@ -87,7 +81,7 @@ FLAGS: list[flags.FlagHolder] = [
     flags.DEFINE_bool("bottleneck", None, "ODEs: probe the narrowest layer."),
     flags.DEFINE_float("kinetic", None, "ODEs: the penalty on speed."),
     flags.DEFINE_float("jacobian", None, "ODEs: the penalty on the Jacobian."),
-    flags.DEFINE_integer("kernel_size", None, "ODEs on images: 1 or 3 between hidden layers."),
+    flags.DEFINE_integer("kernel_size", None, "ODEs: on images, 1 or 3 between hidden layers."),
     flags.DEFINE_enum(
         "path", None, ("circular", "straight"), "flow_matching: circular or straight."
     ),

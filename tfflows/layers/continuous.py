@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import Any
 
 import tensorflow as tf
 
@@ -29,8 +29,8 @@ class Continuous(Invertible):
         solver: The method in training. Scoring is by "dopri5" whatever this is, because a field
             can learn to profit from the error of the steps that trained it.
         sampling_solver: The method where log_det is not wanted: sampling, encoding and decoding.
-        tolerance: Outside training. None is 1e-5 on vectors and 1e-4 on images.
-        training_tolerance: None is 1e-4 on vectors and 1e-3 on images.
+        tolerance: That of adaptive steps outside training.
+        training_tolerance: That in training. At 1e-3, fields do learn to profit from the error.
         solver_steps: How many steps a method with fixed steps takes.
         max_solver_steps: The budget of one with adaptive steps.
         gradient: "steps" or "adjoint".
@@ -49,8 +49,8 @@ class Continuous(Invertible):
         field: Field | None = None,
         solver: str = "dopri5",
         sampling_solver: str = "dopri5",
-        tolerance: float | None = None,
-        training_tolerance: float | None = None,
+        tolerance: float = 1e-5,
+        training_tolerance: float = 1e-4,
         solver_steps: int = 8,
         max_solver_steps: int = 1000,
         gradient: str = "steps",
@@ -73,9 +73,16 @@ class Continuous(Invertible):
             require(0 <= weight < math.inf, f"{name} must be at least 0, not {weight}.")
         self.trace, self.probe, self.num_probes = trace, probe, num_probes
         self.bottleneck, self.kinetic, self.jacobian = bottleneck, kinetic, jacobian
-        self._methods = {"train": solver, "score": "dopri5", "move": sampling_solver}
-        self._tolerances = {"train": training_tolerance, "score": tolerance, "move": tolerance}
-        self._stepping = (solver_steps, max_solver_steps, gradient)
+        common = (solver_steps, max_solver_steps, gradient)
+        solvers: dict[Purpose, Solver] = {
+            "train": Solver(solver, training_tolerance, *common),
+            "score": Solver("dopri5", tolerance, *common),
+            "move": Solver(sampling_solver, tolerance, *common),
+        }
+        self._integrate = {
+            purpose: Integrator(functools.partial(self._slope, purpose), own, purpose == "train")
+            for purpose, own in solvers.items()
+        }
 
     def build(self, input_shape: Sequence[Any]) -> None:
         shape = tuple(input_shape[1:])
@@ -85,7 +92,6 @@ class Continuous(Invertible):
         widths = self.field.sizes[:-1]
         self._entry = widths.index(min(widths)) if self.bottleneck else 0
         self.is_estimate = not self._is_exact("score")
-        self._integrate = {purpose: self._integrator(purpose) for purpose in get_args(Purpose)}
         memory.keep_freed_memory()
 
     def forward(
@@ -130,13 +136,6 @@ class Continuous(Invertible):
         columns = tf.transpose(tf.reshape(value, [-1, value.shape[1:].num_elements()]))
         found = self.field.linearize(self.field.bind(condition, seed), time, self._unpack(columns))
         return tf.reshape(tf.transpose(self._pack(found.velocity)), [-1, *value.shape[1:]])
-
-    def _integrator(self, purpose: Purpose) -> Integrator:
-        tolerance = self._tolerances[purpose]
-        if tolerance is None:
-            tolerance = (1e-4 if purpose == "train" else 1e-5) * (10 if self.field.grid else 1)
-        solver = Solver(self._methods[purpose], tolerance, *self._stepping)
-        return Integrator(functools.partial(self._slope, purpose), solver, purpose == "train")
 
     def _is_exact(self, purpose: Purpose) -> bool:
         if self.trace == "exact" or (purpose != "train" and not self.field.grid):

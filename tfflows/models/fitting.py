@@ -161,7 +161,7 @@ class Fittable(Density):
         scale = self.optimizer.scale_loss(1 / total_rows)
         rows = self._batch_rows or x.shape[0] or 0
         loss, grads = self._gradient((x, condition, seed), weights * scale, rows)
-        if self.ode_layers:
+        if self.ode_layers and self.objective == "likelihood":
             tf.debugging.Assert(~tf.math.is_nan(loss), [integrator.ADVICE])
 
         def apply(grads: list[tf.Tensor]) -> None:

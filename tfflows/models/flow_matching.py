@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfflows import layers, nets
@@ -66,7 +67,7 @@ class FlowMatching(NamedFlow):
             return [*stack, layers.ActNorm()]
 
         sizes = (event_shape, condition_shape, num_steps, hidden_units)
-        options = {"activation": "tanh"} | ({"num_levels": 1} if len(event_shape) == 3 else {})
+        options = {"activation": "tanh"} | ({"num_levels": 1} if np.size(event_shape) == 3 else {})
         options |= kwargs
         super().__init__(*sizes, lambda _, net: [block(net())], nets.Field, on_images, **options)
         self._path, self.objective = _PATHS[path], "matching"
@@ -93,7 +94,7 @@ class FlowMatching(NamedFlow):
         for index, layer in enumerate(self.ode_layers):
             seeds = [noise.fold_in(noise.fold_in(seed, -2 - index), use) for use in range(3)]
             start = base_distribution.sample(self.base, seeds[0], tf.ones([], self.dtype))
-            start = tf.reshape(start, [-1, *x.shape[1:]])
+            start = tf.stop_gradient(tf.reshape(start, [-1, *x.shape[1:]]))
             time = noise.uniform(seeds[1], 1, self.dtype)[:, 0]
             overall = tf.reshape((index + time) / count, [-1] + [1] * len(axes))
             of_noise, of_data, noise_rate, data_rate = self._path(overall)

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tfflows.errors import NumericalError, require
 from tfflows.numerics import runge_kutta
 from tfflows.numerics.gradients import is_recording
-from tfflows.numerics.runge_kutta import Pullback, Solver
+from tfflows.numerics.runge_kutta import Solver
 
 ADVICE = (
     "The ODE was not solved: its field is too stiff for the step budget, or is not finite. Raise "
@@ -139,7 +139,9 @@ class Integrator:
         """The record holds the latest steps only. Earlier ones come from solving up to those."""
         table, start = self.solver.table, ends[0]
         record = record or self._solve(start, params, True)[1]
-        pullback: Pullback = lambda *point: self._linearize(params, variables, *point)[1]  # noqa: E731
+
+        def pullback(*point: tf.Tensor) -> list[tf.Tensor]:
+            return self._linearize(params, variables, *point)[1]
 
         def stretch(record: Any, cotangents: list[tf.Tensor]) -> tuple[Any, ...]:
             cotangents, reached = runge_kutta.unwind(pullback, table, record, cotangents)
@@ -147,10 +149,13 @@ class Integrator:
             return self._advance(start, params, emptied, reached).record, cotangents
 
         cotangents = [cotangent, *map(tf.zeros_like, [*tf.nest.flatten(params), *variables])]
+        # A solve that failed has the longest record of all, and no gradient to find in it.
+        is_solved = tf.reduce_any(tf.math.is_finite(ends[1])) | (tf.size(start) == 0)
+        cotangents = [tf.where(is_solved, item, item * math.nan) for item in cotangents]
         if not table.is_adaptive:
             return runge_kutta.unwind(pullback, table, record, cotangents)[0]
         return tf.while_loop(
-            lambda record, _: record.written > 0,
+            lambda record, _: is_solved & (record.written > 0),
             stretch,
             (record, cotangents),
             maximum_iterations=self.solver.max_steps,

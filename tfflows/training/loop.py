@@ -12,24 +12,18 @@ import tqdm
 from tfflows.data.examples import Batches, Examples
 from tfflows.models import Flow
 from tfflows.numerics import memory
-from tfflows.training import evaluation
 from tfflows.training.folder import RunFolder
 from tfflows.training.progress import Progress
 from tfflows.training.settings import Settings
 from tfflows.training.stepper import Stepper
 from tfflows.training.summaries import Summaries
+from tfflows.training.validation import Validation
 
-_VALIDATION_ROWS = 20_480
-_VALIDATION_PIXELS = 2**19
-_ODE_VALIDATION_SHARE = 0.25
-_SOLVE_COST = 30  # of scoring a row by its ODE, in rows of flow matching
-_COUNTED_ROWS = 8
-_MIN_GAIN = 1e-3  # nats an example
-_MIN_IMAGE_GAIN = 5e-3  # bits a dimension, for a run that has no budget to end it
 _CALL_SECONDS = 0.5
 _CHECKPOINT_SECONDS = 30
 _PICTURE_SECONDS = 200
 _DIVERGED_NATS = 100  # a column, above the first loss
+_STUCK_STEPS = 10
 
 
 class Loop:
@@ -51,9 +45,7 @@ class Loop:
         self._batch_size = settings.batch_size
         flip = bool(settings.flip)
         self._batches = Batches(splits["train"], settings.batch_size, settings.seed, flip)
-        self._validation = splits["val"].sample(_validation_rows(flow))
-        is_endless = flow.dequantizer and not (settings.max_minutes or settings.max_steps)
-        self._min_gain = _MIN_IMAGE_GAIN / flow.to_bits_per_dim(-1) if is_endless else _MIN_GAIN
+        self._validation = Validation(flow, splits["val"], settings)
         state = [v.value for v in (*flow.weights, *self.optimizer.variables)]
         self._state = [*state, self.stepper.average, self.best_weights]
         self.progress = folder.restore(self._state) or Progress()
@@ -77,7 +69,7 @@ class Loop:
                     self.stepper.follow(self.flow)
                     self._seconds_a_step = self._limit = math.inf
                 before, began = progress.step, time.monotonic()
-                loss = self._train(progress.step + self._steps_to_validation(), bar)
+                loss = self._train(before + self._validation.interval(before), bar)
                 if math.isnan(loss):
                     reason = "diverged"
                     break
@@ -85,7 +77,8 @@ class Loop:
                 train = -loss if self.flow.objective == "likelihood" else math.nan
                 score = self._validate(train)
                 summaries.record(progress.step, train, score, speed, self.optimizer)
-                summaries.scalars(progress.step, self._ode_figures(loss))
+                matching = {"loss/flow_matching": loss} if math.isnan(train) else {}
+                summaries.scalars(progress.step, self._validation.evaluations() | matching)
                 bar.set_postfix_str(self._status(train, score), False)
                 if time.monotonic() - saved > _CHECKPOINT_SECONDS:
                     self.folder.checkpoint(self._state, progress)
@@ -108,19 +101,6 @@ class Loop:
         status = f"validation {validation:.3f} {'bits/dim' if is_image else 'nats'}"
         return status if math.isnan(train) else f"train {train:.3f}, {status}"
 
-    def _ode_figures(self, loss: float) -> dict[str, float]:
-        if not self.flow.ode_layers:
-            return {}
-        x, condition, _ = self._validation.sample(_COUNTED_ROWS)
-
-        def count(training: bool) -> float:
-            return float(np.mean(self.flow.evaluations(x, condition, training)))
-
-        figures = {"evaluations/scoring": count(False)}
-        if self.flow.objective == "likelihood":
-            return figures | {"evaluations/training": count(True)}
-        return figures | {"loss/flow_matching": loss}
-
     def _steps_to_fine_tuning(self) -> float:
         has_begun = self.flow.objective == "likelihood"
         return math.inf if has_begun else self.progress.steps_to_fine_tuning(self.settings)
@@ -136,13 +116,6 @@ class Loop:
     def _seconds_left(self) -> float:
         budget = 60 * (self.settings.max_minutes or math.inf)
         return budget - self.progress.seconds - self._validation_seconds
-
-    def _steps_to_validation(self) -> int:
-        """Keeps validation to a few percent of the work."""
-        rows = 8 * len(self._validation.x)
-        if self.flow.objective != "likelihood":
-            return max(_SOLVE_COST * rows // self._batch_size, self.progress.step // 10, 25)
-        return max(25, rows // self._batch_size, self.progress.step // 30)
 
     def _train(self, until: int, bar: tqdm.tqdm) -> float:
         """Steps up to `until` or the budget's end. Returns the mean loss, or NaN on divergence."""
@@ -163,28 +136,28 @@ class Loop:
                 bar.refresh()
                 memory.release()
                 with self.stepper.using(self.best_weights):  # the model to keep if all else fails
-                    progress.record(self._score(), self._min_gain)
+                    progress.record(self._validation.score(), self._validation.min_gain)
                 memory.release()
                 progress.setup_seconds = time.monotonic() - self._origin
             if self._limit == math.inf:
                 self._limit = losses[0][0] + _DIVERGED_NATS * math.prod(self.flow.event_shape)
             progress.step += count
             progress.seconds = time.monotonic() - self._origin
+            latest = np.concatenate(losses[-_STUCK_STEPS:])[-_STUCK_STEPS:]
+            if np.count_nonzero(~np.isfinite(latest)) == _STUCK_STEPS:
+                return math.nan
         every = np.concatenate(losses)
         finite = every[np.isfinite(every)]
         if 2 * len(finite) <= len(every) or np.median(finite) > self._limit:
             return math.nan
         return float(finite.mean(dtype=np.float64))
 
-    def _score(self) -> float:
-        return float(evaluation.likelihood(self.flow, [self._validation])["test_log_likelihood"])
-
     def _validate(self, train: float) -> float:
         progress, began = self.progress, time.monotonic()
         with self.stepper.using(self.stepper.average):
-            score = self._score()
+            score = self._validation.score()
         progress.history.append((progress.step, train, score))
-        if progress.record(score, self._min_gain):
+        if progress.record(score, self._validation.min_gain):
             self.best_weights.assign(self.stepper.average)
         if self.settings.early_stopping and progress.stalled:
             progress.cut_rate()
@@ -192,13 +165,6 @@ class Loop:
             self.stepper.average.assign(self.best_weights)
         self._validation_seconds = time.monotonic() - began
         return score
-
-
-def _validation_rows(flow: Flow) -> int:
-    share = _ODE_VALIDATION_SHARE if flow.ode_layers else 1
-    if flow.dequantizer is None:
-        return int(share * _VALIDATION_ROWS)
-    return max(32, int(share * min(1024, _VALIDATION_PIXELS // math.prod(flow.event_shape[:2]))))
 
 
 def _bar(settings: Settings, step: int) -> tqdm.tqdm:
