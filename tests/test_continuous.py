@@ -108,9 +108,7 @@ def test_penalties_enter_the_gradient_and_not_the_likelihood(direction):
     with tf.GradientTape(persistent=True) as tape:
         log_det = tf.reduce_mean(getattr(layer, direction)(value, seed=seeds(6000))[1])
         times = (np.arange(200)[:, None, None] + 0.5) / 200
-        speeds = (
-            kernel @ tf.linalg.expm(tf.multiply(sign * times, kernel)) @ tf.transpose(value[:1])
-        )
+        speeds = kernel @ tf.linalg.expm(kernel * (sign * times)) @ tf.transpose(value[:1])
         penalty = 0.7 * tf.reduce_sum(speeds**2) / 400 + 0.2 * tf.reduce_sum(kernel**2)
         expected = sign * tf.linalg.trace(kernel) - penalty
     close(log_det, sign * np.trace(A), 1e-9)

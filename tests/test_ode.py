@@ -235,4 +235,5 @@ def test_a_neural_ode_trains_saves_and_exports_in_a_keras_model(gradient, tmp_pa
     model.save(tmp_path / "model.keras")
     close(keras.saving.load_model(tmp_path / "model.keras")(x), model(x), 1e-6)
     model.export(tmp_path / "served", verbose=False)
-    close(tf.saved_model.load(tmp_path / "served").serve(x), model(x), 1e-3)
+    served = tf.saved_model.load(tmp_path / "served")
+    close(served.serve(x), model(x), 1e-3)

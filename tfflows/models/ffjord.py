@@ -40,5 +40,4 @@ class FFJORD(NamedFlow):
             return plan.levels(step, factor_out=True)
 
         sizes = (event_shape, condition_shape, num_steps, hidden_units)
-        options = {"activation": "tanh"} | kwargs
-        super().__init__(*sizes, lambda _, net: [block(net())], nets.Field, on_images, **options)
+        super().__init__(*sizes, lambda _, net: [block(net())], nets.Field, on_images, **kwargs)

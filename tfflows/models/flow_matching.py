@@ -67,9 +67,9 @@ class FlowMatching(NamedFlow):
             return [*stack, layers.ActNorm()]
 
         sizes = (event_shape, condition_shape, num_steps, hidden_units)
-        options = {"activation": "tanh"} | ({"num_levels": 1} if np.size(event_shape) == 3 else {})
-        options |= kwargs
-        super().__init__(*sizes, lambda _, net: [block(net())], nets.Field, on_images, **options)
+        if np.size(event_shape) == 3:
+            kwargs.setdefault("num_levels", 1)
+        super().__init__(*sizes, lambda _, net: [block(net())], nets.Field, on_images, **kwargs)
         self._path, self.objective = _PATHS[path], "matching"
 
     def compile(self, *args: Any, objective: str = "matching", **kwargs: Any) -> None:

@@ -28,8 +28,7 @@ class PlanarCNF(NamedFlow):
     ) -> None:
         block = continuous.take_block(kwargs)
         sizes = (event_shape, condition_shape, num_steps, hidden_units)
-        options = {"activation": "tanh"} | kwargs
-        super().__init__(*sizes, lambda _, net: [block(net())], nets.Field, **options)
+        super().__init__(*sizes, lambda _, net: [block(net())], nets.Field, **kwargs)
         require(
             len(hidden_units) == 1,
             f"A planar field has one hidden layer, such as (64,), not {tuple(hidden_units)}.",

@@ -83,7 +83,7 @@ class Field(Network):
         )
         self.drift = self.add_weight((channels * _TIME_TERMS,), "zeros", name="drift")
         if self.grid:
-            self.places = self.add_weight((first * self.pixels[0],), "zeros", name="places")
+            self.places = self.add_weight((first * math.prod(self.grid),), "zeros", name="places")
         shape = tuple(condition_shape or ())
         self._maps = shape[-1] if self.grid and shape[:-1] == self.grid else 0
         inputs, grid = self._maps or math.prod(shape), self.grid if self._maps else ()
@@ -131,7 +131,7 @@ class Field(Network):
         def layer(depth: int, hidden: tf.Tensor) -> tf.Tensor:
             bias = self._wide(weights["biases"][depth] @ terms)
             bias = sum(weights["shifts"], bias) if depth == 0 else bias
-            return self._multiply(weights, depth, None, hidden) + bias
+            return self._multiply(weights, depth, hidden) + bias
 
         slopes = []
         for depth, table in enumerate(weights["gates"]):
@@ -143,7 +143,7 @@ class Field(Network):
             slopes.append(gate * _SLOPES[self.activation](inputs, outputs))
             z = gate * outputs
         factors = [
-            functools.partial(self._multiply, weights, depth, slope)
+            functools.partial(self._push, weights, depth, slope)
             for depth, slope in enumerate([*slopes, None])
         ]
         return Linearized(layer(len(slopes), z), slopes, factors)
@@ -153,10 +153,15 @@ class Field(Network):
         inner = weights["loops"] @ slopes[0] if len(slopes) == 2 else weights["loops"]
         return traces.total(slopes[-1] * inner)
 
-    def _multiply(self, weights: Weights, depth: int, slope: Any, rows: tf.Tensor) -> tf.Tensor:
+    def _multiply(self, weights: Weights, depth: int, rows: tf.Tensor) -> tf.Tensor:
         flat = tf.reshape(rows, [self.sizes[depth], -1])
-        product = self._by_example(self.linears[depth].multiply(weights["kernels"][depth], flat))
-        return product if slope is None else slope * product
+        return self._by_example(self.linears[depth].multiply(weights["kernels"][depth], flat))
+
+    def _push(self, weights: Weights, depth: int, slope: Any, vectors: tf.Tensor) -> tf.Tensor:
+        """Applies one layer's Jacobian."""
+        shape = [self.sizes[depth + 1], vectors.shape[1], -1, *self.pixels]
+        product = tf.reshape(self._multiply(weights, depth, vectors), shape)
+        return product if slope is None else slope[:, None] * product
 
     def _by_example(self, rows: tf.Tensor) -> tf.Tensor:
         return tf.reshape(rows, [rows.shape[0], -1, *self.pixels])

@@ -76,7 +76,7 @@ class Integrator:
             f"{floor:.0e} or more.",
         )
         keeps = is_recording() and self.solver.gradient == "steps"
-        report = []
+        report: list[tf.Tensor] = []
 
         @tf.custom_gradient
         def solved(*inputs: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:

@@ -1,7 +1,7 @@
 """The trace of a Jacobian that is given as a product of linear maps.
 
-Vectors are [channels, N] or [channels, N, pixels]. Both functions return the trace [N] and the
-squared Frobenius norm [N].
+The maps take several vectors for each example, as [channels, vectors, N, ...]. `estimate` and
+`exact` return two rows [N]: the trace, and the squared Frobenius norm.
 """
 
 import functools
@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from tfflows.numerics import noise
+from tfflows.numerics.gradients import is_recording
 
 Factors = Sequence[Callable[[tf.Tensor], tf.Tensor]]  # the first is applied first
 
@@ -21,46 +22,43 @@ PROBES = {
 
 
 def draw_probes(seed: tf.Tensor, kind: str, shape: Sequence[int], dtype: str) -> tf.Tensor:
-    """Returns [probes, channels, N, ...] for seeds [N] and a shape (probes, channels, ...)."""
+    """Returns [channels, probes, N, ...] for seeds [N] and a shape (probes, channels, ...)."""
     drawn = tf.reshape(PROBES[kind](noise.uniform(seed, math.prod(shape), dtype)), [-1, *shape])
-    return tf.transpose(drawn, [1, 2, 0, *range(3, len(shape) + 1)])
+    return tf.transpose(drawn, [2, 1, 0, *range(3, len(shape) + 1)])
 
 
 def estimate(factors: Factors, probes: tf.Tensor) -> tf.Tensor:
     """Hutchinson's estimator: the mean over the probes v of v.Jv, which is unbiased."""
-    count = probes.shape[0]
-    return _sum_over(factors, lambda index: probes[index], count) / count
+    return _sums(factors, probes) / probes.shape[1]
 
 
 def exact(factors: Factors, like: tf.Tensor) -> tf.Tensor:
-    """Sums v.Jv over the unit vectors of `like`'s space, in one pass for each."""
-    shape = [like.shape[0], 1, *like.shape[2:]]
+    """Sums v.Jv over the unit vectors of the space of `like` [channels, N, ...]."""
+    shape = [like.shape[0], *like.shape[2:]]
+    size = math.prod(shape)
 
-    def unit(index: tf.Tensor) -> tf.Tensor:
-        one_hot = tf.one_hot(index, math.prod(shape), dtype=like.dtype)
-        return tf.reshape(one_hot, shape) + tf.zeros_like(like)
+    def sums(indices: tf.Tensor) -> tf.Tensor:
+        units = tf.reshape(tf.one_hot(indices, size, dtype=like.dtype), [-1, *shape])
+        units = tf.transpose(units, [1, 0, *range(2, len(shape) + 1)])
+        return _sums(factors, units[:, :, None] + tf.zeros_like(like[:, None]))
 
-    return _sum_over(factors, unit, math.prod(shape))
-
-
-def total(values: tf.Tensor) -> tf.Tensor:
-    """Sums each example's values."""
-    return tf.reduce_sum(values, [0, *range(2, values.shape.rank)])
-
-
-def _sum_over(factors: Factors, probe: Callable[..., tf.Tensor], count: int) -> tf.Tensor:
-    def term(index: tf.Tensor | int) -> tf.Tensor:
-        vector = probe(index)
-        image = functools.reduce(lambda v, factor: factor(v), factors, vector)
-        return tf.stack([total(vector * image), total(tf.square(image))])
-
-    if count == 1:
-        return term(0)
-    zeros = tf.zeros_like(tf.stack([total(probe(0))] * 2))
+    # Taking them in turn saves memory only without a gradient, which XLA could not compile either.
+    if is_recording():
+        return sums(tf.range(size))
+    zeros = tf.zeros_like(tf.stack([total(like)] * 2))
     return tf.while_loop(
-        lambda *_: True,
-        lambda index, sums: (index + 1, sums + tf.ensure_shape(term(index), zeros.shape)),
-        (0, zeros),
-        maximum_iterations=count,
+        lambda index, _: index < size,
+        lambda index, seen: (index + 1, seen + tf.ensure_shape(sums(index[None]), zeros.shape)),
+        (tf.constant(0), zeros),
         parallel_iterations=1,
     )[1]
+
+
+def total(values: tf.Tensor, examples_axis: int = 1) -> tf.Tensor:
+    """Sums each example's values."""
+    return tf.reduce_sum(values, [a for a in range(values.shape.rank) if a != examples_axis])
+
+
+def _sums(factors: Factors, vectors: tf.Tensor) -> tf.Tensor:
+    images = functools.reduce(lambda v, factor: factor(v), factors, vectors)
+    return tf.stack([total(vectors * images, 2), total(tf.square(images), 2)])

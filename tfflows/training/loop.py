@@ -119,7 +119,8 @@ class Loop:
 
     def _train(self, until: int, bar: tqdm.tqdm) -> float:
         """Steps up to `until` or the budget's end. Returns the mean loss, or NaN on divergence."""
-        progress, losses = self.progress, []
+        progress = self.progress
+        losses: list[np.ndarray] = []
         until = min(until, self.settings.max_steps or until)
         while progress.step < until and self._finished() is None:
             if losses and not self._steps_to_fine_tuning():
