@@ -141,6 +141,14 @@ def test_a_diverging_run_stops_and_keeps_its_last_good_model(settings):
     assert -6 < np.mean(tfflows.load(settings.workdir).log_prob(data(300, (3,)))) < -3
 
 
+def test_an_ode_that_validation_cannot_solve_keeps_the_last_good_model(settings):
+    options = {"model": "planar_cnf", "num_steps": 1, "solver": "euler", "solver_steps": 1}
+    options |= {"max_solver_steps": 2, "learning_rate": 0.3, "max_steps": 100}
+    with pytest.raises(NumericalError, match=r"keeps the model of step 0.*max_solver_steps"):
+        run.train(dataclasses.replace(settings, **options))
+    assert np.isfinite(tfflows.load(settings.workdir).log_prob(data(9, (3,)))).all()
+
+
 def test_a_folder_with_someone_elses_model_is_refused(settings):
     Path(settings.workdir).mkdir()
     Path(settings.workdir, "model.keras").write_text("mine")

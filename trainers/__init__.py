@@ -16,7 +16,7 @@ def _print_help(module: ModuleType) -> None:
     topics = defaultdict(list)
     print(module.__doc__)
     for flag in flags.FLAGS.get_flags_for_module(module.__name__.replace("__main__", sys.argv[0])):
-        if topic := re.match(r"(\w+): ", flag.help):
+        if topic := re.match(r"(?:<.*?>: )?(\w+): ", flag.help):
             topics[topic[1]].append(f"--{flag.name}")
         else:
             print(f"  --{flag.name:<20} {flag.help}")

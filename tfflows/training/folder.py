@@ -24,7 +24,8 @@ from tfflows.training.settings import BUDGET, Settings
 
 FORMAT_VERSION = 1
 _OWN = (MODEL_FILE, "flags.cfg", "metrics.json", "report.png", "flow.gif", "checkpoints", "export")
-_FREE_TO_CHANGE = ("data", "workdir", "strategy", *BUDGET)  # the data's content is compared
+# The data's content is compared in place of its name.
+_FREE_TO_CHANGE = ("data", "workdir", "strategy", "max_solver_steps", *BUDGET)
 
 
 class RunFolder:

@@ -10,6 +10,7 @@ import tensorflow as tf
 import tqdm
 
 from tfflows.data.examples import Batches, Examples
+from tfflows.errors import NumericalError
 from tfflows.models import Flow
 from tfflows.numerics import memory
 from tfflows.training.folder import RunFolder
@@ -75,10 +76,14 @@ class Loop:
                     break
                 speed = (progress.step - before) * self._batch_size / (time.monotonic() - began)
                 train = -loss if self.flow.objective == "likelihood" else math.nan
-                score = self._validate(train)
+                try:
+                    score, counts = self._validate(train), self._validation.evaluations()
+                except NumericalError:  # an ODE that can no longer be solved
+                    reason = "diverged"
+                    break
                 summaries.record(progress.step, train, score, speed, self.optimizer)
                 matching = {"loss/flow_matching": loss} if math.isnan(train) else {}
-                summaries.scalars(progress.step, self._validation.evaluations() | matching)
+                summaries.scalars(progress.step, counts | matching)
                 bar.set_postfix_str(self._status(train, score), False)
                 if time.monotonic() - saved > _CHECKPOINT_SECONDS:
                     self.folder.checkpoint(self._state, progress)
