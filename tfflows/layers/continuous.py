@@ -13,7 +13,7 @@ from tfflows.layers.base import Invertible, Pair, Purpose
 from tfflows.nets import Field
 from tfflows.nets.field import Linearized, Weights
 from tfflows.numerics import memory, noise, traces
-from tfflows.numerics.integrator import Integrator
+from tfflows.numerics.integrator import Integrator, from_columns, to_columns
 from tfflows.numerics.runge_kutta import Solver
 
 
@@ -121,21 +121,21 @@ class Continuous(Invertible):
         params |= {"start": start, "span": end - start, "probes": self._probes(seed, purpose)}
         size = value.shape[1:].num_elements()
         integrals = [zeros[None]] * ((purpose != "move") + self._is_penalized(purpose))
-        state = tf.concat([tf.transpose(tf.reshape(value, [-1, size])), *integrals], 0)
+        state = tf.concat([to_columns(value), *integrals], 0)
         state = self._integrate[purpose](state, params).state
         log_det = state[size] if integrals else zeros
         if self._is_penalized(purpose):
             penalty = tf.sign(end - start) * state[-1]
             log_det -= penalty - tf.stop_gradient(penalty)
-        return tf.reshape(tf.transpose(state[:size]), [-1, *value.shape[1:]]), log_det
+        return from_columns(state[:size], value), log_det
 
     def velocity(
         self, value: tf.Tensor, time: tf.Tensor, condition: Any = None, seed: Any = None
     ) -> tf.Tensor:
         """Returns f for checked tensors at times [N]. A seed turns dropout on."""
-        columns = tf.transpose(tf.reshape(value, [-1, value.shape[1:].num_elements()]))
-        found = self.field.linearize(self.field.bind(condition, seed), time, self._unpack(columns))
-        return tf.reshape(tf.transpose(self._pack(found.velocity)), [-1, *value.shape[1:]])
+        z = self._unpack(to_columns(value))
+        found = self.field.linearize(self.field.bind(condition, seed), time, z)
+        return from_columns(self._pack(found.velocity), value)
 
     def _is_exact(self, purpose: Purpose) -> bool:
         if self.trace == "exact" or (purpose != "train" and not self.field.grid):

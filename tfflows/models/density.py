@@ -1,5 +1,6 @@
 """The mathematics of a flow: uncompiled functions in which no row affects another."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -69,12 +70,12 @@ class Density(Configured, keras.Model):
         self.classes = tuple(labelled[0].classes) if labelled else None
         self.built = True
 
-    @property
+    @functools.cached_property
     def ode_layers(self) -> list[Continuous]:
         """The layers that solve an ODE, from noise to data."""
         return _find(self.chain, Continuous)
 
-    @property
+    @functools.cached_property
     def likelihood(self) -> str:
         """What `log_prob` gives: "exact", a "bound", or an "estimate" of either."""
         if any(layer.is_estimate for layer in _find(self.chain, Invertible)):

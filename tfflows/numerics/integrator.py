@@ -41,6 +41,18 @@ def counting() -> Iterator[list[tf.Tensor]]:
         _COUNTS.reset(token)
 
 
+def to_columns(y: tf.Tensor) -> tf.Tensor:
+    """Maps a batch [N, ...] to a state [features, N]."""
+    size = y.shape[1:].num_elements() or tf.reduce_prod(tf.shape(y)[1:])
+    return tf.transpose(tf.reshape(y, [-1, size]))
+
+
+def from_columns(state: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+    """Undoes `to_columns`, for examples of the shape of those in `like`."""
+    y = tf.reshape(tf.transpose(state), tf.concat([tf.shape(state)[1:], tf.shape(like)[1:]], 0))
+    return tf.ensure_shape(y, [state.shape[1], *like.shape[1:]])
+
+
 class Integrator:
     """Solves d state / dt = field(t, state, params) from 0 to 1, for a state [features, N].
 

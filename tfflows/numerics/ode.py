@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfflows.errors import require
 from tfflows.numerics.gradients import is_recording, is_watched
-from tfflows.numerics.integrator import Integrator, Solution, counting
+from tfflows.numerics.integrator import Integrator, Solution, counting, from_columns, to_columns
 from tfflows.numerics.runge_kutta import Solver
 
 __all__ = ["Solution", "Solver", "System", "counting", "solve"]
@@ -32,19 +32,19 @@ class System:
             tf.cast(tf.convert_to_tensor(t, dtype_hint=y.dtype), y.dtype) for t in (start, end)
         )
         # An empty batch carries the shape of one example into the solver.
-        solution = self._integrator(_to_columns(y), (start, end - start, y[:0], tuple(args)))
-        return solution._replace(state=_from_columns(solution.state, y))
+        solution = self._integrator(to_columns(y), (start, end - start, y[:0], tuple(args)))
+        return solution._replace(state=from_columns(solution.state, y))
 
     def _slope(self, share: tf.Tensor, state: tf.Tensor, params: Any) -> tf.Tensor:
         start, span, like, args = params
-        y = _from_columns(state, like)
+        y = from_columns(state, like)
         time = tf.reshape(start + span * share, [-1] + [1] * (y.shape.rank - 1))
         slope = self._field(time, y, *args)
         require(
             slope.shape.is_compatible_with(y.shape),
             f"The field must return the shape of its state, {y.shape}, not {slope.shape}.",
         )
-        return span * _to_columns(tf.cast(slope, y.dtype))
+        return span * to_columns(tf.cast(slope, y.dtype))
 
 
 def solve(
@@ -70,13 +70,3 @@ def solve(
             "The field uses a tensor that is being differentiated. Pass it in `args`.",
         )
     return System(field, solver or Solver(), traced=False)(y, start, end, args)
-
-
-def _to_columns(y: tf.Tensor) -> tf.Tensor:
-    size = y.shape[1:].num_elements() or tf.reduce_prod(tf.shape(y)[1:])
-    return tf.transpose(tf.reshape(y, [-1, size]))
-
-
-def _from_columns(state: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
-    y = tf.reshape(tf.transpose(state), tf.concat([tf.shape(state)[1:], tf.shape(like)[1:]], 0))
-    return tf.ensure_shape(y, [state.shape[1], *like.shape[1:]])
