@@ -17,15 +17,14 @@ class Work(NamedTuple):
     """`task` is train, score or sample; `rows` is the batch of one step or call."""
 
     model: str
-    columns: int
+    shape: tuple[int, ...]
     width: int
     task: str
     rows: int
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        """Glow takes colour images with `columns` pixels a side."""
-        return (self.columns, self.columns, 3) if self.model == "glow" else (self.columns,)
+    def is_image(self) -> bool:
+        return len(self.shape) == 3
 
     def data(self, batches: int = 1) -> np.ndarray:
         x = np.random.default_rng(0).normal(size=(batches * self.rows, *self.shape))
@@ -37,10 +36,10 @@ def tfflows_job(work: Work, optimizer: str | None = "adam", **options: object) -
 
     size = {"num_steps": STEPS, "hidden_units": (work.width,) * 2}
     options |= {"nsf": {"num_bins": BINS}, "glow": {"num_levels": LEVELS}}.get(work.model, {})
-    flow = tfflows.models.BY_NAME[work.model](work.shape, **size, **options)
+    flow = tfflows.models.BY_NAME[work.model](work.shape, **size | options)
     flow.adapt(work.data(4))
     if work.task == "train":
-        steps = 16 if work.model == "glow" else 192 if work.width < 128 else 32
+        steps = 16 if work.is_image else 192 if work.width < 128 else 32
         x = work.data(steps)
         flow.compile(optimizer)
         return lambda: flow.fit(x, batch_size=work.rows, verbose=0), steps
@@ -61,7 +60,7 @@ def flowjax_job(work: Work) -> Job:
     spline = bijections.RationalQuadraticSpline(knots=BINS, interval=4)
     flow = build(
         jax.random.key(0),
-        base_dist=distributions.StandardNormal((work.columns,)),
+        base_dist=distributions.StandardNormal((work.shape[0],)),
         transformer=spline if work.model == "nsf" else None,
         flow_layers=STEPS,
         nn_width=work.width,
@@ -99,7 +98,7 @@ def zuko_job(work: Work) -> Job:
     if work.model == "nsf":
         shapes = [(BINS,), (BINS,), (BINS - 1,)]
         options |= {"univariate": zuko.transforms.MonotonicRQSTransform, "shapes": shapes}
-    flow = (zuko.flows.MAF if work.model == "maf" else zuko.flows.NICE)(work.columns, **options)
+    flow = (zuko.flows.MAF if work.model == "maf" else zuko.flows.NICE)(work.shape[0], **options)
     x, adam = torch.from_numpy(work.data()), torch.optim.Adam(flow.parameters(), fused=True)
 
     def step() -> None:
@@ -118,7 +117,7 @@ def normflows_job(work: Work) -> Job:
 
     levels, bases = [], []
     for level in range(LEVELS):  # from the noise down
-        channels, side = 3 * 2 ** (LEVELS + 1 - level), work.columns // 2 ** (LEVELS - level)
+        channels, side = 3 * 2 ** (LEVELS + 1 - level), work.shape[0] // 2 ** (LEVELS - level)
         blocks = [nf.flows.GlowBlock(channels, work.width) for _ in range(STEPS)]
         levels.append([*blocks, nf.flows.Squeeze()])
         bases.append(nf.distributions.DiagGaussian((channels // (2 if level else 1), side, side)))

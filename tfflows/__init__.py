@@ -1,6 +1,6 @@
 """Normalizing flows on TensorFlow, Keras 3 and TensorFlow Probability."""
 
-from tfflows import bijectors, errors, images, layers, nets
+from tfflows import bijectors, errors, images, layers, nets, variational
 from tfflows.columns import Columns
 from tfflows.layers import NeuralODE
 from tfflows.models import (
@@ -10,19 +10,23 @@ from tfflows.models import (
     NICE,
     NSF,
     Flow,
+    FlowClassifier,
     FlowMatching,
     FlowPlusPlus,
+    FlowVAE,
     Glow,
+    IResNet,
     PlanarCNF,
     PlanarFlow,
     RadialFlow,
     RealNVP,
+    ResidualFlow,
     load,
 )
 from tfflows.numerics import ode
 from tfflows.numerics.soap import Soap
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "FFJORD",
@@ -32,14 +36,18 @@ __all__ = [
     "NSF",
     "Columns",
     "Flow",
+    "FlowClassifier",
     "FlowMatching",
     "FlowPlusPlus",
+    "FlowVAE",
     "Glow",
+    "IResNet",
     "NeuralODE",
     "PlanarCNF",
     "PlanarFlow",
     "RadialFlow",
     "RealNVP",
+    "ResidualFlow",
     "Soap",
     "bijectors",
     "errors",
@@ -48,4 +56,5 @@ __all__ = [
     "load",
     "nets",
     "ode",
+    "variational",
 ]

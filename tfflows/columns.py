@@ -18,6 +18,7 @@ class Columns:
         condition: The columns that the density is conditioned on.
         weight: The column of sample weights, if any.
         named: Whether the names are the table's own, and not x0, x1 and so on.
+        label: The column of class numbers that a classifier predicts, if any.
     """
 
     source: Sequence[str]
@@ -25,6 +26,7 @@ class Columns:
     condition: Sequence[str] = ()
     weight: str | None = None
     named: bool = True
+    label: str | None = None
 
     def get_config(self) -> dict[str, object]:
         fields = vars(self).items()

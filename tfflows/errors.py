@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import absl.logging
 
@@ -28,6 +28,11 @@ def require_count(name: str, value: object, minimum: int = 1) -> None:
         hasattr(value, "__index__") and value.__index__() >= minimum,
         f"{name} must be a whole number of at least {minimum}, not {value!r}.",
     )
+
+
+def require_choice(name: str, value: object, known: Collection[str]) -> None:
+    """Raises `InputError` unless `value` is one of the known names."""
+    require(value in tuple(known), f"Unknown {name} {value!r}; choose from {', '.join(known)}.")
 
 
 @contextlib.contextmanager

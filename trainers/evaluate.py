@@ -9,7 +9,9 @@ from . import launch
 
 _WORKDIR = flags.DEFINE_string("workdir", None, "A run's folder, or a .keras file.", required=True)
 _DATA = flags.DEFINE_string("data", None, "Its x_test, or else all its rows.", required=True)
-_DRAWS = flags.DEFINE_integer("draws", 1, "Images: importance-weighted draws.", lower_bound=1)
+_DRAWS = flags.DEFINE_integer(
+    "draws", None, "Behind a bound or an estimate: 1, or 100 for a VAE.", lower_bound=1
+)
 
 
 def main() -> None:

@@ -3,8 +3,9 @@
   tfflows-train --data=SOURCE --workdir=DIR [--max_minutes=M] [--flagfile=RECIPE]
 
 SOURCE is a .csv, .tsv, .parquet, .npy or .npz file, a folder of images, tfds:NAME, or toy:NAME with
-NAME one of moons, eight_gaussians, checkerboard, spirals, pinwheel, rings. Flags that are left out
-are chosen from the data. The same command on the same folder carries on from its checkpoint.
+NAME one of moons, eight_gaussians, checkerboard, spirals, pinwheel, rings, or a target to match by
+reverse KL, energy1 to energy4. Flags that are left out are chosen from the data. The same command
+on the same folder carries on from its checkpoint.
 """
 
 from typing import TYPE_CHECKING
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 MODELS = (
     *("nsf", "maf", "iaf", "realnvp", "glow", "flowpp", "nice", "planar", "radial"),
-    *("ffjord", "planar_cnf", "flow_matching"),
+    *("ffjord", "planar_cnf", "flow_matching", "iresnet", "resflow", "vae"),
 )
 SOLVERS = ("dopri5", "bosh3", "rk4", "heun", "midpoint", "euler")
 
@@ -34,6 +35,7 @@ FLAGS: list[flags.FlagHolder] = [
     ),
     flags.DEFINE_list("ignore", [], "Columns to leave out."),
     flags.DEFINE_string("weight", None, "A column of sample weights."),
+    flags.DEFINE_string("label", None, "A column of class numbers to predict too; or y."),
     flags.DEFINE_integer("seed", 0, "Seeds the splits, weights and batches.", lower_bound=0),
     flags.DEFINE_enum(
         "strategy", "auto", ("auto", "one_device", "mirrored"), "By default, all GPUs."
@@ -43,7 +45,9 @@ FLAGS: list[flags.FlagHolder] = [
     flags.DEFINE_float("weight_decay", None, "Decoupled decay of the weight matrices."),
     flags.DEFINE_integer("num_steps", None, "The flow's depth.", lower_bound=1),
     flags.DEFINE_list("hidden_units", None, "Conditioner widths, such as 64,64."),
-    flags.DEFINE_string("activation", None, "relu, silu, tanh, elu or softplus."),
+    flags.DEFINE_string(
+        "activation", None, "relu, silu, tanh, elu, softplus; residual: lipswish, softabs."
+    ),
     flags.DEFINE_float("dropout", None, "The share of hidden units dropped in training."),
     flags.DEFINE_integer("input_bins", None, "Ramp features for each conditioner input."),
     flags.DEFINE_bool("marginal", None, "Map each column to normal scores first."),
@@ -69,11 +73,15 @@ FLAGS: list[flags.FlagHolder] = [
     flags.DEFINE_bool("bfloat16", None, "Images: train the conditioners in bfloat16."),
     flags.DEFINE_bool("recompute", None, "Images: save memory by recomputing activations."),
     flags.DEFINE_enum("solver", None, SOLVERS, "ODEs: the method in training."),
-    flags.DEFINE_float("tolerance", None, "ODEs: of scoring and sampling."),
+    flags.DEFINE_float(
+        "tolerance", None, "ODEs: of scoring and sampling; also of residual inverses."
+    ),
     flags.DEFINE_enum("sampling_solver", None, SOLVERS, "ODEs: the method in sampling."),
     flags.DEFINE_float("training_tolerance", None, "ODEs: of training."),
     flags.DEFINE_integer("solver_steps", None, "ODEs: how many fixed steps."),
-    flags.DEFINE_integer("max_solver_steps", None, "ODEs: the budget of adaptive steps."),
+    flags.DEFINE_integer(
+        "max_solver_steps", None, "ODEs: the budget of steps; also of residual inverses."
+    ),
     flags.DEFINE_enum("gradient", None, ("steps", "adjoint"), "ODEs: steps or adjoint."),
     flags.DEFINE_enum("trace", None, ("auto", "exact", "estimate"), "ODEs: exact or estimate."),
     flags.DEFINE_enum("probe", None, ("rademacher", "gaussian"), "ODEs: rademacher or gaussian."),
@@ -86,8 +94,27 @@ FLAGS: list[flags.FlagHolder] = [
         "path", None, ("circular", "straight"), "flow_matching: circular or straight."
     ),
     flags.DEFINE_float("fine_tune", None, "flow_matching: the budget's share for likelihood."),
+    flags.DEFINE_bool("invert", None, "planar: score by formula, and sample by search."),
+    flags.DEFINE_float("lipschitz", None, "Residual: the bound on each layer, below 1."),
+    flags.DEFINE_enum(
+        "log_det", None, ("auto", "exact", "estimate"), "Residual: exact or estimate."
+    ),
+    flags.DEFINE_integer("num_terms", None, "Residual: the series' sure terms in training."),
+    flags.DEFINE_bool("roulette", None, "Residual: add random terms, which remove the bias."),
+    flags.DEFINE_bool(
+        "backward_in_forward", None, "Residual: differentiate each estimate at once."
+    ),
+    flags.DEFINE_float("density_weight", None, "Classifier: of log p(x) in the loss; 0 is none."),
+    flags.DEFINE_list("head_units", None, "Classifier: the head's hidden widths."),
+    flags.DEFINE_enum("posterior", None, ("none", "planar", "iaf", "ffjord"), "vae: its flow."),
+    flags.DEFINE_list("posterior_units", None, "vae: the widths in that flow."),
+    flags.DEFINE_integer("latent_size", None, "vae: the length of z."),
+    flags.DEFINE_enum(
+        "observation", None, ("discretized", "bernoulli", "gaussian"), "vae: p(x | z)."
+    ),
+    flags.DEFINE_integer("kl_warm_up", None, "vae: steps to bring in the KL term, or a target."),
 ]
-_SIZES = ("hidden_units", "image_size")
+_SIZES = ("hidden_units", "image_size", "head_units", "posterior_units")
 for _name in _SIZES:
     flags.register_validator(
         _name,

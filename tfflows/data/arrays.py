@@ -16,7 +16,7 @@ from tfflows.data.table import Table, default_names, reading
 from tfflows.errors import InputError, require
 
 _ERRORS = (ValueError, EOFError, zipfile.BadZipFile, zlib.error)
-_MAX_CLASSES = 10_000
+MAX_CLASSES = 10_000
 
 
 class _Array:
@@ -107,8 +107,8 @@ def _images(x: _Array, y: _Array | None) -> Images:
         require(y.shape[:1] == x.shape[:1], f"{y.label} and {x.label} differ in length.")
         values = np.concatenate([*y.chunks(2**16), np.zeros((0, y.width))])
         require(
-            y.width == 1 and np.isin(values, np.arange(_MAX_CLASSES)).all(),
-            f"{y.label} must hold one class number for each image, from 0 to {_MAX_CLASSES - 1:,}.",
+            y.width == 1 and np.isin(values, np.arange(MAX_CLASSES)).all(),
+            f"{y.label} must hold one class number for each image, from 0 to {MAX_CLASSES - 1:,}.",
         )
         return values.ravel().astype(np.int64)
 

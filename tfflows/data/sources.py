@@ -8,6 +8,7 @@ import numpy as np
 
 from tfflows.columns import Columns, find, normalize
 from tfflows.data import arrays, image_files, toy
+from tfflows.data.arrays import MAX_CLASSES
 from tfflows.data.examples import Examples
 from tfflows.data.images import Images
 from tfflows.data.table import Table
@@ -76,7 +77,11 @@ def require_distinct(source: str | None, output: PathLike) -> None:
 
 
 def choose_columns(
-    table: Table, condition: Sequence[str], ignore: Sequence[str], weight: str | None
+    table: Table,
+    condition: Sequence[str],
+    ignore: Sequence[str],
+    weight: str | None,
+    label: str | None = None,
 ) -> Columns:
     """Gives each column its role. Those with no other role and a name are modelled."""
     names = [*table.names, *table.labels]
@@ -91,17 +96,18 @@ def choose_columns(
                 found.append(names[find(alias, names, table.label)])
         return found
 
-    given, ignored, weights = (
-        resolve(condition),
-        resolve(ignore),
-        resolve([weight] if weight else []),
+    given, ignored = resolve(condition), resolve(ignore)
+    weights, labels = (resolve([name] if name else []) for name in (weight, label))
+    require(
+        len(labels) <= 1, f"{table.label} has {len(labels)} labels a row; a class is one number."
     )
-    taken = [*given, *ignored, *weights]
+    taken = [*given, *ignored, *weights, *labels]
     for name in taken:
         require(taken.count(name) == 1, f"Column {name!r} was given more than one role.")
     values = resolve([name for name in table.names if name and name not in taken])
     require(values, f"No column of {table.label} is left to model.")
-    return Columns(list(table.names), values, given, weights[0] if weights else None, table.named)
+    weight, label = (found[0] if found else None for found in (weights, labels))
+    return Columns(list(table.names), values, given, weight, table.named, label)
 
 
 def locate(table: Table, columns: Columns, wanted: Sequence[str]) -> list[int]:
@@ -120,22 +126,29 @@ def locate(table: Table, columns: Columns, wanted: Sequence[str]) -> list[int]:
     )
 
 
-def read_examples(table: Table, columns: Columns, weighted: bool = True) -> Iterator[Examples]:
-    """Yields a table's rows as float32 chunks."""
-    weight = [columns.weight] if weighted and columns.weight else []
-    first, second = len(columns.values), len(columns.values) + len(columns.condition)
-    done = 0
-    for chunk in table.chunks(
-        locate(table, columns, [*columns.values, *columns.condition, *weight])
-    ):
+def read_examples(table: Table, columns: Columns, to_score: bool = False) -> Iterator[Examples]:
+    """Yields float32 chunks. A label stands as the condition. Scoring reads no label or weight."""
+    weight, label = (
+        [name] if name and not to_score else [] for name in (columns.weight, columns.label)
+    )
+    given = [*columns.condition, *label]
+    first, second, done = len(columns.values), len(columns.values) + len(given), 0
+    for chunk in table.chunks(locate(table, columns, [*columns.values, *given, *weight])):
         rows = chunk.astype(np.float32)
         if weight and rows[:, -1].min() < 0:
             row = done + int(np.argmax(rows[:, -1] < 0)) + 1
             raise InputError(
                 f"{table.label}, data row {row}: the weight {weight[0]!r} is negative."
             )
+        for row in (
+            np.flatnonzero(~np.isin(rows[:, second - 1], range(MAX_CLASSES))) if label else ()
+        ):
+            raise InputError(
+                f"{table.label}, data row {done + row + 1}: the label {label[0]!r} is "
+                f"{rows[row, second - 1]:g}, not a class number from 0 to {MAX_CLASSES - 1:,}."
+            )
         done += len(rows)
-        condition = rows[:, first:second] if columns.condition else None
+        condition = rows[:, first:second] if given else None
         yield Examples(rows[:, :first], condition, rows[:, -1] if weight else None)
 
 

@@ -1,10 +1,12 @@
 """Two-dimensional densities for trials and pictures."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from numpy.random import Generator
 
+from tfflows.data import energies
 from tfflows.data.table import Table, default_names
 from tfflows.errors import require
 
@@ -50,12 +52,22 @@ def rings(n: int, rng: Generator) -> np.ndarray:
 DENSITIES: dict[str, Callable[[int, Generator], np.ndarray]] = {
     density.__name__: density
     for density in (moons, eight_gaussians, checkerboard, spirals, pinwheel, rings)
-}
+} | {name: functools.partial(energies.draw, target) for name, target in energies.TARGETS.items()}
+
+
+def _key(name: str) -> str:
+    return name.lower().replace("-", "_").replace("8gaussians", "eight_gaussians")
+
+
+def target_of(source: str) -> energies.LogDensity | None:
+    """Returns the unnormalised log-density that a source stands for, if it does for one."""
+    kind, _, name = source.partition(":")
+    return energies.TARGETS.get(_key(name)) if kind == "toy" else None
 
 
 def open_toy(name: str) -> dict[str, Table]:
     """Returns three fixed splits, the same for every run."""
-    key = name.lower().replace("-", "_").replace("8gaussians", "eight_gaussians")
+    key = _key(name)
     require(key in DENSITIES, f"Unknown source toy:{name}; choose from {', '.join(DENSITIES)}.")
 
     def table(count: int) -> Table:

@@ -20,6 +20,7 @@ from tfflows.layers.neural_ode import NeuralODE
 from tfflows.layers.permute import Permute
 from tfflows.layers.planar import Planar
 from tfflows.layers.radial import Radial
+from tfflows.layers.residual import Residual
 from tfflows.layers.scale import Scale
 
 __all__ = [
@@ -46,6 +47,7 @@ __all__ = [
     "Permute",
     "Planar",
     "Radial",
+    "Residual",
     "ScalarMap",
     "Scale",
     "ScaledCondition",

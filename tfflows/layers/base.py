@@ -40,6 +40,7 @@ class Invertible(Configured, keras.layers.Layer):
     condition_shape: Shape | None = None
     initialized: keras.Variable | None = None  # set by layers that `adapt` to data
     is_estimate = False  # whether the log_det of a pass that scores is only an estimate
+    can_fail = False  # whether a row can become NaN, for a reason that an eager call raises
 
     def __init__(self, dtype: Any = None, **kwargs: Any) -> None:
         super().__init__(dtype=full_precision(dtype), **kwargs)

@@ -27,7 +27,7 @@ def _require_invertible(layer: Any) -> None:
 class Chain(Invertible):
     """Applies `layers` in order from noise to data, and gives each the condition.
 
-    A subclass may show its layers another view of both, through `_inner_shapes`, `_enter` and
+    A subclass may show its layers another view of both, through `_inner_shapes`, `prepare` and
     `_leave`.
 
     Args:
@@ -56,7 +56,8 @@ class Chain(Invertible):
         """The shapes of an example and a condition, as the layers see them."""
         return shape, self.condition_shape
 
-    def _enter(self, value: tf.Tensor, condition: Any) -> tuple[tf.Tensor, Any]:
+    def prepare(self, value: tf.Tensor, condition: Any) -> tuple[tf.Tensor, Any]:
+        """Returns a value and the condition as the layers see them."""
         return value, condition
 
     def _leave(self, inner: tf.Tensor, outer: tf.Tensor) -> tf.Tensor:
@@ -86,7 +87,7 @@ class Chain(Invertible):
     def _run(
         self, outer: tf.Tensor, condition: Any, seed: Any, purpose: Purpose, from_noise: bool
     ) -> Pair:
-        value, condition = self._enter(outer, condition)
+        value, condition = self.prepare(outer, condition)
         total = tf.zeros(tf.shape(value)[:1], value.dtype)
         for index, layer in list(enumerate(self.layers))[:: 1 if from_noise else -1]:
             own_seed = noise.fold_in(seed, index) if seed is not None and layer.uses_noise else None
@@ -103,7 +104,7 @@ class Chain(Invertible):
         self, targets: Sequence[Invertible], x: tf.Tensor, condition: Any, seed: Any = None
     ) -> tuple[tf.Tensor, Any]:
         """Returns x and the condition as they reach the first of `targets` from the data's side."""
-        x, condition = self._enter(x, condition)
+        x, condition = self.prepare(x, condition)
         for index, layer in reversed(list(enumerate(self.layers))):
             given = _condition_for(layer, condition)
             own_seed = None if seed is None else noise.fold_in(seed, index)
@@ -128,7 +129,7 @@ class Chain(Invertible):
 
     def fit_state(self, x: tf.Tensor, condition: Any, weights: Any) -> None:
         """Adapts the layers that still need it, each to what the earlier ones make of x."""
-        x, condition = self._enter(x, condition)
+        x, condition = self.prepare(x, condition)
         remaining = list(self.layers)
         while remaining:
             layer = remaining.pop()

@@ -26,7 +26,7 @@ class ScaledCondition(Chain):
         self.spread = self.add_weight(channels, "ones", trainable=False, name="spread")
         self.add_initialized_flag()
 
-    def _enter(self, value: tf.Tensor, condition: Any) -> Pair:
+    def prepare(self, value: tf.Tensor, condition: Any) -> Pair:
         return value, (condition - self.center.value) / self.spread.value
 
     def fit_state(self, x: tf.Tensor, condition: Any, weights: Any) -> None:
@@ -49,15 +49,29 @@ class ClassCondition(Chain):
         self, layers: Sequence[Invertible], classes: int | Sequence[str], **kwargs: Any
     ) -> None:
         super().__init__(layers, **kwargs)
-        is_list = isinstance(classes, list | tuple)
-        require_count("The number of classes", len(classes) if is_list else classes)  # type: ignore[arg-type]
-        self.classes = tuple(map(str, classes if is_list else range(classes)))  # type: ignore[arg-type]
+        self.classes = class_names(classes)
 
     def _inner_shapes(self, shape: Shape) -> tuple[Shape, Shape | None]:
         require(self.condition_shape == (1,), "With classes, the condition has shape (1,).")
         return shape, (len(self.classes),)
 
-    def _enter(self, value: tf.Tensor, condition: Any) -> Pair:
+    def prepare(self, value: tf.Tensor, condition: Any) -> Pair:
         return value, tf.cast(
             condition == tf.range(len(self.classes), dtype=self.dtype), self.dtype
         )
+
+
+def class_names(classes: int | Sequence[str]) -> tuple[str, ...]:
+    """Names the classes by their numbers, unless they have names."""
+    names = classes if isinstance(classes, list | tuple) else None
+    require_count("The number of classes", classes if names is None else len(names))
+    return tuple(map(str, names or range(classes)))  # type: ignore[arg-type]
+
+
+def conditioned(
+    layers: Sequence[Invertible], shape: Sequence[int] | None, classes: int | Sequence[str] | None
+) -> tuple[Chain, Sequence[int] | None]:
+    """Returns the chain that suits a condition of this shape or these classes, and that shape."""
+    if classes is not None:
+        return ClassCondition(layers, classes), shape or (1,)
+    return (Chain if shape is None else ScaledCondition)(layers), shape

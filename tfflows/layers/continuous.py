@@ -8,10 +8,11 @@ from typing import Any
 import tensorflow as tf
 
 from tfflows.config import register
-from tfflows.errors import require, require_count
+from tfflows.errors import require, require_choice, require_count
 from tfflows.layers.base import Invertible, Pair, Purpose
 from tfflows.nets import Field
-from tfflows.nets.field import Linearized, Weights
+from tfflows.nets.field import Linearized
+from tfflows.nets.smooth import Weights
 from tfflows.numerics import memory, noise, traces
 from tfflows.numerics.integrator import Integrator, from_columns, to_columns
 from tfflows.numerics.runge_kutta import Solver
@@ -44,6 +45,8 @@ class Continuous(Invertible):
             penalties enter the gradient of log_det, and leave its value alone.
     """
 
+    can_fail = True
+
     def __init__(
         self,
         field: Field | None = None,
@@ -65,9 +68,8 @@ class Continuous(Invertible):
         super().__init__(**kwargs)
         self.field = Field() if field is None else field
         require(isinstance(self.field, Field), f"{field!r} is not a tfflows.nets.Field.")
-        choices = {"trace": (trace, ("auto", "exact", "estimate")), "probe": (probe, traces.PROBES)}
-        for name, (value, known) in choices.items():
-            require(value in known, f"Unknown {name} {value!r}; choose from {', '.join(known)}.")
+        require_choice("trace", trace, ("auto", "exact", "estimate"))
+        require_choice("probe", probe, traces.PROBES)
         require_count("num_probes", num_probes)
         for name, weight in (("kinetic", kinetic), ("jacobian", jacobian)):
             require(0 <= weight < math.inf, f"{name} must be at least 0, not {weight}.")

@@ -51,9 +51,7 @@ class Dequantizer(Configured, keras.layers.Layer):
 
     def seed_of(self, x: tf.Tensor) -> tf.Tensor:
         """Hashes each image, so that it gets the same noise in any batch."""
-        size = x.shape[1:].num_elements()
-        factors = noise.fold_in(0, tf.range(size)) % 2**32
-        return tf.reduce_sum(tf.cast(tf.reshape(self._level(x), [-1, size]), tf.int64) * factors, 1)
+        return noise.hash_rows(self._level(x))
 
     def draw(self, x: tf.Tensor, seed: tf.Tensor, training: bool = False) -> Pair:
         """Returns continuous values within the levels of x, and log q [N]."""

@@ -18,7 +18,7 @@ class Flattened(Chain):
     def _inner_shapes(self, shape: Shape) -> tuple[Shape, Shape | None]:
         return (math.prod(shape),), self.condition_shape
 
-    def _enter(self, value: tf.Tensor, condition: Any) -> Pair:
+    def prepare(self, value: tf.Tensor, condition: Any) -> Pair:
         return tf.reshape(value, [-1, value.shape[1:].num_elements()]), condition
 
     def _leave(self, inner: tf.Tensor, outer: tf.Tensor) -> tf.Tensor:

@@ -33,7 +33,7 @@ class Squeezed(Chain):
             given = squeezed_shape(given)
         return squeezed_shape(shape), given
 
-    def _enter(self, value: tf.Tensor, condition: Any) -> Pair:
+    def prepare(self, value: tf.Tensor, condition: Any) -> Pair:
         return _squeeze(value), _squeeze(condition) if self._squeezes_condition else condition
 
     def _leave(self, inner: tf.Tensor, outer: tf.Tensor) -> tf.Tensor:
@@ -72,7 +72,7 @@ class FactorOut(Chain):
         require(shape[-1] > 1, "FactorOut needs two channels or more.")
         return (*shape[:-1], shape[-1] // 2), self.condition_shape
 
-    def _enter(self, value: tf.Tensor, condition: Any) -> Pair:
+    def prepare(self, value: tf.Tensor, condition: Any) -> Pair:
         return value[..., : value.shape[-1] // 2], condition
 
     def _leave(self, inner: tf.Tensor, outer: tf.Tensor) -> tf.Tensor:

@@ -1,11 +1,13 @@
 """Density models, one paper a file."""
 
+from tfflows.models.classifier import FlowClassifier
 from tfflows.models.ffjord import FFJORD
 from tfflows.models.flow import Flow
 from tfflows.models.flow_matching import FlowMatching
 from tfflows.models.flowpp import FlowPlusPlus
 from tfflows.models.glow import Glow
 from tfflows.models.iaf import IAF
+from tfflows.models.iresnet import IResNet
 from tfflows.models.loading import load
 from tfflows.models.maf import MAF
 from tfflows.models.nice import NICE
@@ -14,6 +16,8 @@ from tfflows.models.planar import PlanarFlow
 from tfflows.models.planar_cnf import PlanarCNF
 from tfflows.models.radial import RadialFlow
 from tfflows.models.realnvp import RealNVP
+from tfflows.models.resflow import ResidualFlow
+from tfflows.models.vae import FlowVAE
 
 BY_NAME: dict[str, type[Flow]] = {
     "nice": NICE,
@@ -28,9 +32,13 @@ BY_NAME: dict[str, type[Flow]] = {
     "planar_cnf": PlanarCNF,
     "ffjord": FFJORD,
     "flow_matching": FlowMatching,
+    "iresnet": IResNet,
+    "resflow": ResidualFlow,
+    "vae": FlowVAE,
 }
-FOR_IMAGES = ("glow", "flowpp", "realnvp", "nice", "ffjord", "flow_matching")
 CONTINUOUS = ("planar_cnf", "ffjord", "flow_matching")
+RESIDUAL = ("iresnet", "resflow")
+FOR_IMAGES = ("glow", "flowpp", "realnvp", "nice", "ffjord", "flow_matching", *RESIDUAL, "vae")
 
 __all__ = [
     "FFJORD",
@@ -39,12 +47,16 @@ __all__ = [
     "NICE",
     "NSF",
     "Flow",
+    "FlowClassifier",
     "FlowMatching",
     "FlowPlusPlus",
+    "FlowVAE",
     "Glow",
+    "IResNet",
     "PlanarCNF",
     "PlanarFlow",
     "RadialFlow",
     "RealNVP",
+    "ResidualFlow",
     "load",
 ]

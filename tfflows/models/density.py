@@ -18,11 +18,13 @@ from tfflows.layers.base import Pair, Purpose, full_precision
 from tfflows.models import base_distribution, examples
 from tfflows.nets import Network
 from tfflows.numerics import memory, noise
+from tfflows.numerics.moments import mean_and_error
 
 _ADAPT_ROWS = 200_000
 _ADAPT_VALUES = 4_000_000
 _ADAPT_IMAGES = 256
 _ADAPT_PIXELS = 2**18
+_SERVED_DRAWS = 4
 _SHARD_ROWS = 128
 _SHARD_PIXELS = 2**13  # keeps one layer's activations in the cache
 _SHARD_ACTIVATIONS = 10_000_000  # and all of them in a block that the allocator reuses
@@ -33,6 +35,9 @@ class Density(Configured, keras.Model):
 
     The `rows_*` methods take checked tensors. They give NaN for a row with a non-finite input.
     """
+
+    is_bijective = True  # whether `chain` alone maps noise to data
+    labels: tuple[str, ...] | None = None  # the classes that a classifier tells apart
 
     def __init__(
         self,
@@ -73,7 +78,12 @@ class Density(Configured, keras.Model):
     @functools.cached_property
     def ode_layers(self) -> list[Continuous]:
         """The layers that solve an ODE, from noise to data."""
-        return _find(self.chain, Continuous)
+        return _find(self, Continuous)
+
+    @functools.cached_property
+    def can_fail(self) -> bool:
+        """Whether a layer iterates, and so may give NaN for a row that does not converge."""
+        return any(layer.can_fail for layer in _find(self, Invertible))
 
     @functools.cached_property
     def likelihood(self) -> str:
@@ -133,6 +143,10 @@ class Density(Configured, keras.Model):
         value = shapes.check_batch(name, value, shape)
         return value, self._check_condition(condition, value)
 
+    def _check_pair(self, x: Any, y: Any) -> tuple[tf.Tensor, Any]:
+        """Converts and checks a training batch, whose y is ordinarily the condition."""
+        return self._check("x", x, y)
+
     def _check_condition(self, condition: Any, like: tf.Tensor) -> Any:
         if self.columns is not None and self.columns.named:
             condition = _by_name(condition, self.columns.condition)
@@ -143,7 +157,7 @@ class Density(Configured, keras.Model):
 
     def check_examples(self, x: Any, condition: Any = None, weights: Any = None) -> tuple[Any, ...]:
         """Converts training examples, and raises an error that names the first bad one."""
-        x, condition = self._check("x", x, condition)
+        x, condition = self._check_pair(x, condition)
         require(len(x), "x has no rows.")
         examples.require_finite("x", x)
         examples.require_finite("condition", condition)
@@ -153,10 +167,10 @@ class Density(Configured, keras.Model):
 
     def negative_log_prob(self, x: tf.Tensor, condition: Any, seed: Any = None) -> tf.Tensor:
         """Returns -log p of each example. With `seed`, int64 [N], layers may use noise."""
+        if seed is None and self.likelihood != "exact":
+            return -self._log_ratio(x, condition, 0)
         if self.dequantizer is None:
             return -self._log_density(x, condition, seed)
-        if seed is None:
-            return -self._log_ratio(x, condition, 0)
         x, log_q = self.dequantizer.draw(x, noise.fold_in(seed, -1), training=True)
         return log_q - self._log_density(x, condition, seed)
 
@@ -166,9 +180,16 @@ class Density(Configured, keras.Model):
         z, log_det = self.chain.inverse(x, condition, seed, purpose)
         return base_distribution.log_prob(self.base, z) + log_det
 
+    def _seed_of(self, x: tf.Tensor) -> tf.Tensor:
+        """Hashes each example, so that it gets the same noise in any batch."""
+        if self.dequantizer is not None:
+            return self.dequantizer.seed_of(x)
+        return noise.hash_rows(tf.bitcast(tf.stop_gradient(tf.cast(x, tf.float32)), tf.int32))
+
     def _log_ratio(self, x: tf.Tensor, condition: Any, draw: tf.Tensor | int) -> tf.Tensor:
-        assert self.dequantizer is not None
-        seed = noise.fold_in(self.dequantizer.seed_of(x), draw)
+        seed = noise.fold_in(self._seed_of(x), draw)
+        if self.dequantizer is None:
+            return self._log_density(x, condition, seed, "score")
         x, log_q = self.dequantizer.draw(x, seed)
         seed = noise.fold_in(seed, -1) if self.likelihood == "estimate" else None
         ratio = self._log_density(x, condition, seed, "score") - log_q
@@ -177,21 +198,36 @@ class Density(Configured, keras.Model):
 
     def rows_log_prob(self, x: tf.Tensor, condition: Any = None) -> tf.Tensor:
         valid, x, condition = self._screened(x, condition, is_data=True)
-        return _or_nan(valid, -self.negative_log_prob(x, condition))
+        return or_nan(valid, -self.negative_log_prob(x, condition))
 
     def rows_log_ratio(self, x: tf.Tensor, draw: tf.Tensor, condition: Any = None) -> tf.Tensor:
-        """Returns log p/q of each image under its dequantisation noise number `draw` [N]."""
+        """Returns log p/q of each example under its noise number `draw` [N]."""
         valid, x, condition = self._screened(x, condition, is_data=True)
-        return _or_nan(valid, self._log_ratio(x, condition, draw))
+        return or_nan(valid, self._log_ratio(x, condition, draw))
+
+    def rows_estimate(self, x: tf.Tensor, condition: Any = None) -> Pair:
+        """Returns the mean of four draws of `rows_log_ratio`, and its standard error."""
+        turns = tf.range(_SERVED_DRAWS * tf.shape(x)[0])
+        x, condition = (
+            a if a is None else tf.gather(a, turns // _SERVED_DRAWS) for a in (x, condition)
+        )
+        ratios = self.rows_log_ratio(x, turns % _SERVED_DRAWS, condition)
+        return mean_and_error(tf.reshape(ratios, [-1, _SERVED_DRAWS]))
 
     def rows_encode(self, x: tf.Tensor, condition: Any = None) -> tf.Tensor:
         valid, x, condition = self._screened(x, condition, is_data=True)
-        return _or_nan(valid, self.chain.inverse(x, condition, purpose="move")[0])
+        return or_nan(valid, self._encode(x, condition))
+
+    def _encode(self, x: tf.Tensor, condition: Any) -> tf.Tensor:
+        return self.chain.inverse(x, condition, purpose="move")[0]
 
     def rows_decode(self, z: tf.Tensor, condition: Any = None) -> tf.Tensor:
         valid, z, condition = self._screened(z, condition)
+        return or_nan(valid, self._decode(z, condition))
+
+    def _decode(self, z: tf.Tensor, condition: Any) -> tf.Tensor:
         x = self.chain.forward(z, condition, purpose="move")[0]
-        return _or_nan(valid, x if self.dequantizer is None else tf.clip_by_value(x, -0.5, 255.5))
+        return x if self.dequantizer is None else tf.clip_by_value(x, -0.5, 255.5)
 
     def rows_sample(self, seed: tf.Tensor, temperature: tf.Tensor, condition: Any = None) -> Pair:
         """Returns a sample for each seed, int64 [N, 2], and its log-density before any rounding."""
@@ -203,16 +239,20 @@ class Density(Configured, keras.Model):
         """Returns `rows_sample`'s samples alone, which spares an ODE its trace."""
         return self._rows_sample(seed, temperature, condition, "move")[0]
 
+    def _draw_noise(self, seed: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
+        temperature = tf.where(temperature >= 0, temperature, tf.constant(math.nan, self.dtype))
+        return base_distribution.sample(
+            self.base, noise.fold_in(seed[:, 0], seed[:, 1]), temperature
+        )
+
     def _rows_sample(
         self, seed: tf.Tensor, temperature: tf.Tensor, condition: Any, purpose: Purpose
     ) -> Pair:
-        temperature = tf.where(temperature >= 0, temperature, tf.constant(math.nan, self.dtype))
-        z = base_distribution.sample(self.base, noise.fold_in(seed[:, 0], seed[:, 1]), temperature)
-        valid, z, condition = self._screened(z, condition)
+        valid, z, condition = self._screened(self._draw_noise(seed, temperature), condition)
         x, log_det = self.chain.forward(z, condition, purpose=purpose)
         log_prob = base_distribution.log_prob(self.base, z) - log_det
         x = x if self.dequantizer is None else self.dequantizer.quantize(x)
-        return _or_nan(valid, x), _or_nan(valid, log_prob)
+        return or_nan(valid, x), or_nan(valid, log_prob)
 
     def _screened(self, value: tf.Tensor, condition: Any, is_data: bool = False) -> tuple[Any, ...]:
         valid, value, condition = _screened(value, condition)
@@ -257,6 +297,6 @@ def _screened(value: tf.Tensor, condition: Any) -> tuple[tf.Tensor, tf.Tensor, A
     return valid, cleaned[0], cleaned[1]
 
 
-def _or_nan(valid: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+def or_nan(valid: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
     valid = tf.reshape(valid, [-1] + [1] * (value.shape.rank - 1))
     return tf.where(valid, value, tf.constant(math.nan, value.dtype))

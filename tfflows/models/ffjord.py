@@ -5,7 +5,7 @@ from typing import Any
 
 from tfflows import layers, nets
 from tfflows.config import register
-from tfflows.models import continuous
+from tfflows.models import blocks
 from tfflows.models.image_plan import ImagePlan
 from tfflows.models.named import NamedFlow
 from tfflows.models.steps import Layers
@@ -31,7 +31,7 @@ class FFJORD(NamedFlow):
         kernel_size: int = 1,
         **kwargs: Any,
     ) -> None:
-        block = continuous.take_block(kwargs)
+        block = blocks.take_ode(kwargs)
 
         def on_images(plan: ImagePlan) -> Layers:
             def step(*_: Any) -> Layers:

@@ -24,6 +24,7 @@ class Fittable(Density):
 
     _batch_rows = 0  # shorter batches are padded to this, so that XLA compiles once
     objective = "likelihood"  # what `training_loss` is
+    score_name = "log_likelihood"  # what `rows_score` is
 
     def compile(
         self,
@@ -79,7 +80,7 @@ class Fittable(Density):
         if isinstance(x, tf.data.Dataset):
             first = next(iter(x), None)
             require(first is not None, "The data set is empty.")
-            rows = len(self._check("x", *examples.unpack(first)[:2])[0])
+            rows = len(self._check_pair(*examples.unpack(first)[:2])[0])
             self._set_batch_rows(rows)
             if not self.adapted:
                 count = min(_ADAPT_BATCHES, -(-self.adapt_rows // max(rows, 1)))
@@ -94,7 +95,7 @@ class Fittable(Density):
         if not self.adapted:
             items = (x, condition, weights)
             self._adapt_remaining(*(None if item is None else item[:training] for item in items))
-        batch_size = batch_size or self._default_batch_size
+        batch_size = batch_size or self.default_batch_size
         self._set_batch_rows(min(batch_size, training))
         x, y, weights = examples.pack(x, condition, weights)
         return super().fit(x, y, batch_size, *args, sample_weight=weights, **kwargs)
@@ -111,7 +112,7 @@ class Fittable(Density):
         """Keras's `evaluate`, on the same inputs as `fit`."""
         if not isinstance(x, tf.data.Dataset) and not kwargs.get("_use_cached_eval_dataset"):
             x, y, sample_weight = self._packed((x, y, sample_weight))
-            batch_size = batch_size or self._default_batch_size
+            batch_size = batch_size or self.default_batch_size
         return super().evaluate(x, y, batch_size, verbose, sample_weight, **kwargs)
 
     def train_on_batch(
@@ -121,8 +122,17 @@ class Fittable(Density):
         return super().train_on_batch(*self._packed((x, y, sample_weight)), **kwargs)
 
     @property
-    def _default_batch_size(self) -> int:
+    def default_batch_size(self) -> int:
         return _BATCH_SIZE if self.dequantizer is None else _IMAGE_BATCH_SIZE
+
+    @property
+    def nan_advice(self) -> str | None:
+        """The error that stops `fit` at a NaN loss. Without one, the step is only skipped."""
+        return integrator.ADVICE if self.ode_layers and self.objective == "likelihood" else None
+
+    def rows_score(self, x: tf.Tensor, y: Any = None) -> tf.Tensor:
+        """Returns what validation wants high, for each example."""
+        return self.rows_log_prob(x, y)
 
     def training_loss(self, x: tf.Tensor, condition: Any, seed: tf.Tensor) -> tf.Tensor:
         """Returns the loss of each example, given its seed for noise, int64 [N]."""
@@ -154,15 +164,19 @@ class Fittable(Density):
         x, condition, weights = self._batch(data)
         replica = tf.distribute.get_replica_context()
         count = tf.shape(x)[0]
-        seed = noise.fold_in(self._noise_seed, tf.convert_to_tensor(self.optimizer.iterations))
-        seed = noise.fold_in(noise.fold_in(seed, replica.replica_id_in_sync_group), tf.range(count))
+        number = tf.cast(self.optimizer.iterations, tf.int64)
+        common = noise.fold_in(self._noise_seed, number)
+        seed = noise.fold_in(
+            noise.fold_in(common, replica.replica_id_in_sync_group), tf.range(count)
+        )
         # Weights have a mean of 1 over the data. Dividing by their sum here would bias the step.
         total_rows = replica.all_reduce("SUM", tf.cast(count, self.dtype))
         scale = self.optimizer.scale_loss(1 / total_rows)
         rows = self._batch_rows or x.shape[0] or 0
-        loss, grads = self._gradient((x, condition, seed), weights * scale, rows)
-        if self.ode_layers and self.objective == "likelihood":
-            tf.debugging.Assert(~tf.math.is_nan(loss), [integrator.ADVICE])
+        step = tf.stack([number, common])
+        loss, grads = self._gradient((x, condition, seed), weights * scale, rows, step)
+        if self.nan_advice:
+            tf.debugging.Assert(~tf.math.is_nan(loss), [self.nan_advice])
 
         def apply(grads: list[tf.Tensor]) -> None:
             self.optimizer.apply(grads, self.trainable_weights)
@@ -176,11 +190,11 @@ class Fittable(Density):
 
     def test_step(self, data: Any) -> dict[str, tf.Tensor]:
         x, condition, weights = self._batch(data)
-        return self._record(-tf.reduce_sum(weights * self.rows_log_prob(x, condition)), weights)
+        return self._record(-tf.reduce_sum(weights * self.rows_score(x, condition)), weights)
 
     def _batch(self, data: Any) -> tuple[tf.Tensor, Any, tf.Tensor]:
         x, condition, weights = examples.unpack(data)
-        x, condition = self._check("x", x, condition)
+        x, condition = self._check_pair(x, condition)
         if weights is None:
             return x, condition, tf.ones(tf.shape(x)[:1], self.dtype)
         return x, condition, tf.reshape(tf.cast(weights, self.dtype), [-1])

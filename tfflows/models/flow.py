@@ -18,6 +18,7 @@ from tfflows.models.fitting import Fittable
 from tfflows.numerics import integrator, noise
 from tfflows.numerics.chunks import Chunked
 from tfflows.numerics.gradients import is_recording
+from tfflows.numerics.moments import mean_and_error
 
 FORMAT_VERSION = 1
 _CHUNK_ROWS = 2560
@@ -43,27 +44,45 @@ class Flow(Fittable):
         dequantizer: Makes it a model of images whose pixels run from 0 to 255.
     """
 
+    test_draws = 1  # behind the likelihood that a run reports
+
     def log_prob(self, x: Any, condition: Any = None, draws: int = 1) -> tf.Tensor:
         """Returns the log-density [N] of x [N, ...], in nats and the data's own units.
 
-        For images it estimates a lower bound on the log-probability, from `draws` importance-
-        weighted draws of noise. More draws tighten the bound. An image always gets the same noise.
-        Where the log-determinant is an estimate, weighting would favour its errors, so the draws
-        are averaged.
+        For images or a VAE it estimates a lower bound, from `draws` importance-weighted draws of
+        noise. More draws tighten the bound. An example always gets the same noise. Where the
+        log-determinant is an estimate, weighting would favour its errors, so draws are averaged.
         """
         require_count("draws", draws)
         if any(hasattr(item, "_keras_history") for item in (x, condition)):
             return self(x, condition=condition)
-        x, condition = self._check("x", x, condition)
-        if self.dequantizer is None:
-            return self._run("rows_log_prob", x, condition)
-        ratios = [
-            self._run("rows_log_ratio", x, tf.fill(tf.shape(x)[:1], draw), condition)
-            for draw in range(draws)
-        ]
+        if self.likelihood == "exact":
+            return self._run("rows_log_prob", *self._check("x", x, condition))
+        ratios = self._log_ratios(x, condition, draws)
         if self.likelihood == "estimate":
-            return tf.reduce_mean(ratios, 0)
-        return tf.reduce_logsumexp(ratios, 0) - math.log(draws)
+            return tf.reduce_mean(ratios, 1)
+        return tf.reduce_logsumexp(ratios, 1) - math.log(draws)
+
+    def log_prob_and_error(self, x: Any, condition: Any = None, draws: int = 4) -> Pair:
+        """Returns the mean of `draws` single draws of `log_prob` [N], and its standard error."""
+        require_count("draws", draws, 2)
+        if self.likelihood == "exact":
+            log_prob = self.log_prob(x, condition)
+            return log_prob, 0 * log_prob
+        return mean_and_error(self._log_ratios(x, condition, draws))
+
+    def _log_ratios(self, x: Any, condition: Any, draws: int) -> tf.Tensor:
+        x, condition = self._check("x", x, condition)
+        numbers = (tf.fill(tf.shape(x)[:1], draw) for draw in range(draws))
+        return tf.stack([self._run("rows_log_ratio", x, draw, condition) for draw in numbers], 1)
+
+    def held_out_score(self, x: Any, y: Any = None) -> tf.Tensor:
+        """Returns `rows_score`, compiled and chunked."""
+        return self.log_prob(x, y)
+
+    def measures(self, x: Any, y: Any = None) -> dict[str, tf.Tensor]:
+        """Returns any figures [N] that a run reports beside the likelihood, by name."""
+        return {}
 
     def bits_per_dim(self, x: Any, condition: Any = None, draws: int = 1) -> tf.Tensor:
         """Returns -`log_prob` in bits for each value of an example."""
@@ -111,8 +130,8 @@ class Flow(Fittable):
         *,
         start: int = 0,
     ) -> Pair:
-        """Returns `sample`'s rows and their `log_prob`: in one pass, or for images in two."""
-        if self.dequantizer is None:
+        """Returns `sample`'s rows and their `log_prob`, in one pass if that is exact."""
+        if self.likelihood == "exact":
             return self._sample("rows_sample", n, seed, temperature, condition, start)
         x = self.sample(n, seed, temperature, condition, start=start)
         return x, self.log_prob(x, condition)
@@ -188,7 +207,7 @@ class Flow(Fittable):
             object.__setattr__(self, "_compiled", functools.cache(self._compile))
         specs = tuple(tf.TensorSpec([None, *item.shape[1:]], item.dtype) for item in inputs)
         outputs = self._compiled(method, specs)(*inputs)
-        if self.ode_layers:
+        if self.can_fail:
             # A graph cannot say why a solve failed. An eager call on the same rows raises that.
             failed = np.flatnonzero(_is_finite(inputs) & ~_is_finite(outputs))[:_RETRIED_ROWS]
             if len(failed):

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfflows import layers, nets
 from tfflows.config import register
 from tfflows.errors import require
-from tfflows.models import base_distribution, continuous
+from tfflows.models import base_distribution, blocks
 from tfflows.models.image_plan import ImagePlan
 from tfflows.models.named import NamedFlow
 from tfflows.models.steps import Layers
@@ -57,7 +57,7 @@ class FlowMatching(NamedFlow):
         **kwargs: Any,
     ) -> None:
         require(path in _PATHS, f"Unknown path {path!r}; choose from {', '.join(_PATHS)}.")
-        block = continuous.take_block(kwargs)
+        block = blocks.take_ode(kwargs)
 
         def on_images(plan: ImagePlan) -> Layers:
             fields = [plan.net(nets.Field, kernel_size=kernel_size) for _ in range(num_steps)]

@@ -9,6 +9,7 @@ from tfflows import layers, nets
 from tfflows.config import encode
 from tfflows.errors import require, require_count
 from tfflows.layers import shapes
+from tfflows.layers.condition import conditioned
 from tfflows.models.flow import Flow
 from tfflows.models.image_plan import ImageOptions, ImagePlan
 from tfflows.models.steps import Layers
@@ -77,16 +78,13 @@ class NamedFlow(Flow):
         for name in option_names(other):
             require(name not in kwargs, f"{name} does not apply to examples of shape {shape}.")
 
-        scaled = layers.Chain if condition_shape is None else layers.ScaledCondition
         if isinstance(options, ImageOptions):
             assert on_images is not None
             plan = ImagePlan(shape, num_steps, hidden_units, options)
             options = dataclasses.replace(options, num_levels=plan.num_levels)
-            if options.classes is not None:
-                scaled = functools.partial(layers.ClassCondition, classes=options.classes)  # type: ignore[assignment]
-                condition_shape = condition_shape or (1,)
+            inner, condition_shape = conditioned(on_images(plan), condition_shape, options.classes)
             logit = layers.Logit(options.n_bits, options.margin, options.equalize)
-            chain = layers.Chain([scaled(on_images(plan)), logit])
+            chain = layers.Chain([inner, logit])
             noise = dequantize(plan) if dequantize else None
             kwargs["dequantizer"] = layers.Dequantizer(options.n_bits, noise)
         else:
@@ -96,7 +94,8 @@ class NamedFlow(Flow):
                 net, hidden_units, options.activation, options.dropout, **own
             )
             stack = [layer for i in reversed(range(num_steps)) for layer in step(i, make_net)]
-            chain = scaled([*stack, layers.Marginal() if options.marginal else layers.ActNorm()])
+            stack.append(layers.Marginal() if options.marginal else layers.ActNorm())
+            chain = conditioned(stack, condition_shape, None)[0]
         super().__init__(chain, event_shape=shape, condition_shape=condition_shape, **kwargs)
         self._options = options
 

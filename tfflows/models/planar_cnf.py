@@ -6,7 +6,7 @@ from typing import Any
 from tfflows import nets
 from tfflows.config import register
 from tfflows.errors import require
-from tfflows.models import continuous
+from tfflows.models import blocks
 from tfflows.models.named import NamedFlow
 
 
@@ -26,7 +26,7 @@ class PlanarCNF(NamedFlow):
         hidden_units: Sequence[int] = (64,),
         **kwargs: Any,
     ) -> None:
-        block = continuous.take_block(kwargs)
+        block = blocks.take_ode(kwargs)
         sizes = (event_shape, condition_shape, num_steps, hidden_units)
         super().__init__(*sizes, lambda _, net: [block(net())], nets.Field, **kwargs)
         require(

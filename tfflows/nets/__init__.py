@@ -1,10 +1,22 @@
-"""Networks: conditioners, which give the parameters of a scalar map, and velocity fields."""
+"""Networks: conditioners, velocity fields and contractions."""
 
 from tfflows.nets.base import Conditioner, Network
 from tfflows.nets.convolution import ConvNet, ResNet
 from tfflows.nets.field import Field
 from tfflows.nets.gated import GatedNet
+from tfflows.nets.lipschitz import LipschitzLinear, LipschitzNet
 from tfflows.nets.made import MADE
 from tfflows.nets.mlp import MLP
 
-__all__ = ["MADE", "MLP", "Conditioner", "ConvNet", "Field", "GatedNet", "Network", "ResNet"]
+__all__ = [
+    "MADE",
+    "MLP",
+    "Conditioner",
+    "ConvNet",
+    "Field",
+    "GatedNet",
+    "LipschitzLinear",
+    "LipschitzNet",
+    "Network",
+    "ResNet",
+]

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfflows.config import Configured
-from tfflows.errors import require, require_count
+from tfflows.errors import require, require_choice, require_count
 from tfflows.numerics import noise
 
 ACTIVATIONS = {
@@ -35,6 +35,7 @@ class Network(Configured, keras.layers.Layer):
     """
 
     grid: tuple[int, ...] = ()  # the height and width of images; set before `set_up`
+    known_activations = tuple(ACTIVATIONS)
 
     def __init__(
         self, hidden_units: Sequence[int], activation: str, dropout: float, **kwargs: Any
@@ -43,10 +44,7 @@ class Network(Configured, keras.layers.Layer):
         require(np.ndim(hidden_units) == 1, "hidden_units must list one width a layer: (64, 64).")
         for units in hidden_units:
             require_count("Each of hidden_units", units)
-        require(
-            activation in ACTIVATIONS,
-            f"Unknown activation {activation!r}; choose from {', '.join(ACTIVATIONS)}.",
-        )
+        require_choice("activation", activation, self.known_activations)
         require(0 <= dropout < 1, f"dropout must be at least 0 and below 1, not {dropout}.")
         self.hidden_units = tuple(int(units) for units in hidden_units)
         self.activation, self.dropout = activation, dropout

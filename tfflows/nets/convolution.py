@@ -39,8 +39,12 @@ class Convolution(keras.layers.Layer):
         self.bias = self.add_weight((outputs, 1), "zeros", name="bias") if biased else None
         self.built = True
 
+    def effective_kernel(self) -> tf.Tensor:
+        """The kernel as it is applied."""
+        return tf.convert_to_tensor(self.kernel)
+
     def apply(self, x: tf.Tensor) -> tf.Tensor:
-        product = self.multiply(tf.cast(self.kernel.value, x.dtype), x)
+        product = self.multiply(tf.cast(self.effective_kernel(), x.dtype), x)
         return product if self.bias is None else product + tf.cast(self.bias.value, x.dtype)
 
     def multiply(self, kernel: tf.Tensor, x: tf.Tensor) -> tf.Tensor:

@@ -1,8 +1,6 @@
 """The velocity field of a continuous flow."""
 
-import functools
 import itertools
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,20 +9,12 @@ import tensorflow as tf
 
 from tfflows.config import register
 from tfflows.errors import require
-from tfflows.nets.base import ACTIVATIONS, Network
+from tfflows.nets.base import ACTIVATIONS
 from tfflows.nets.convolution import Convolution
+from tfflows.nets.smooth import SLOPES, Smooth, Weights
 from tfflows.numerics import traces
 
-Weights = dict[str, Any]
-
 _TIME_TERMS = 3
-# Each activation's derivative, from its input x and its output y.
-_SLOPES = {
-    "tanh": lambda x, y: 1 - y * y,
-    "silu": lambda x, y: y + tf.sigmoid(x) * (1 - y),
-    "softplus": lambda x, y: tf.sigmoid(x),
-    "elu": lambda x, y: tf.minimum(y, 0) + 1,
-}
 
 
 class Linearized(NamedTuple):
@@ -36,12 +26,11 @@ class Linearized(NamedTuple):
 
 
 @register
-class Field(Network):
+class Field(Smooth):
     """dz/dt as a network of time-gated layers, h' = sigmoid(g(t)) * activation(W h + b(t)).
 
-    g and b are quadratics in t, and a last layer W h + b(t) starts at zero. The first layer is
-    shifted by the condition. On images it is also shifted by a learned value for each pixel, and
-    the first and last W are 3x3 convolutions. See `Network` for the other arguments.
+    g and b are quadratics in t, and a last layer W h + b(t) starts at zero. See `Smooth` for
+    the condition and images, and `Network` for the other arguments.
 
     Args:
         activation: "tanh", "silu", "softplus" or "elu".
@@ -57,8 +46,8 @@ class Field(Network):
         **kwargs: Any,
     ) -> None:
         require(
-            activation in _SLOPES,
-            f"A field needs a smooth activation ({', '.join(_SLOPES)}), not {activation!r}.",
+            activation in SLOPES,
+            f"A field needs a smooth activation ({', '.join(SLOPES)}), not {activation!r}.",
         )
         require(kernel_size in (1, 3), f"kernel_size must be 1 or 3, not {kernel_size!r}.")
         super().__init__(hidden_units, activation, dropout, **kwargs)
@@ -66,10 +55,8 @@ class Field(Network):
 
     def set_up(self, channels: int, condition_shape: Sequence[int] | None, dtype: str) -> None:
         """Creates the weights."""
-        self.dtype_policy = dtype
-        self.sizes = (channels, *self.hidden_units, channels)
-        self.pixels = (math.prod(self.grid),) if self.grid else ()
-        last, first = len(self.hidden_units), self.sizes[1]
+        self._lay_out(channels, dtype)
+        last = len(self.hidden_units)
         self.linears = []
         for depth, sizes in enumerate(itertools.pairwise(self.sizes)):
             grid = self.grid if depth in (0, last) or self.kernel_size == 3 else ()
@@ -82,12 +69,7 @@ class Field(Network):
             for name in ("gates", "biases")
         )
         self.drift = self.add_weight((channels * _TIME_TERMS,), "zeros", name="drift")
-        if self.grid:
-            self.places = self.add_weight((first * math.prod(self.grid),), "zeros", name="places")
-        shape = tuple(condition_shape or ())
-        self._maps = shape[-1] if self.grid and shape[:-1] == self.grid else 0
-        inputs, grid = self._maps or math.prod(shape), self.grid if self._maps else ()
-        self.shift = Convolution(inputs, first, dtype, grid, last > 0, False) if shape else None
+        self._add_shifts(condition_shape)
         self.built = True
 
     @property
@@ -106,12 +88,8 @@ class Field(Network):
             "kernels": kernels,
             "gates": by_layer(self.gates),
             "biases": [*by_layer(self.biases), tf.reshape(self.drift, [-1, _TIME_TERMS])],
-            "shifts": [tf.reshape(self.places, [-1, 1, *self.pixels])] if self.grid else [],
+            "shifts": self._shifts(condition),
         }
-        if self.shift is not None:
-            rows = tf.reshape(condition, [-1, self._maps or math.prod(condition.shape[1:])])
-            shift = self.shift.apply(tf.transpose(rows))
-            weights["shifts"].append(self._by_example(shift) if self._maps else self._wide(shift))
         if self.dropout and seed is not None:
             ones = [tf.ones([units, tf.shape(seed)[0]], self.dtype) for units in self.hidden_units]
             weights["kept"] = [self._drop(item, seed, depth) for depth, item in enumerate(ones)]
@@ -131,7 +109,7 @@ class Field(Network):
         def layer(depth: int, hidden: tf.Tensor) -> tf.Tensor:
             bias = self._wide(weights["biases"][depth] @ terms)
             bias = sum(weights["shifts"], bias) if depth == 0 else bias
-            return self._multiply(weights, depth, hidden) + bias
+            return self._multiply(depth, weights["kernels"][depth], hidden) + bias
 
         slopes = []
         for depth, table in enumerate(weights["gates"]):
@@ -140,32 +118,11 @@ class Field(Network):
                 gate *= tf.stop_gradient(weights["kept"][depth])
             inputs, gate = layer(depth, z), self._wide(gate)
             outputs = ACTIVATIONS[self.activation](inputs)
-            slopes.append(gate * _SLOPES[self.activation](inputs, outputs))
+            slopes.append(gate * SLOPES[self.activation](inputs, outputs))
             z = gate * outputs
-        factors = [
-            functools.partial(self._push, weights, depth, slope)
-            for depth, slope in enumerate([*slopes, None])
-        ]
-        return Linearized(layer(len(slopes), z), slopes, factors)
+        return Linearized(layer(len(slopes), z), slopes, self.factors(weights["kernels"], slopes))
 
     def closed_trace(self, weights: Weights, slopes: list[tf.Tensor]) -> tf.Tensor:
         """tr(C S2 B S1 A) = s2.(B * (A C)^T) s1 for diagonal S, and tr(C S1 A) = s1.diag(A C)."""
         inner = weights["loops"] @ slopes[0] if len(slopes) == 2 else weights["loops"]
         return traces.total(slopes[-1] * inner)
-
-    def _multiply(self, weights: Weights, depth: int, rows: tf.Tensor) -> tf.Tensor:
-        flat = tf.reshape(rows, [self.sizes[depth], -1])
-        return self._by_example(self.linears[depth].multiply(weights["kernels"][depth], flat))
-
-    def _push(self, weights: Weights, depth: int, slope: Any, vectors: tf.Tensor) -> tf.Tensor:
-        """Applies one layer's Jacobian."""
-        shape = [self.sizes[depth + 1], vectors.shape[1], -1, *self.pixels]
-        product = tf.reshape(self._multiply(weights, depth, vectors), shape)
-        return product if slope is None else slope[:, None] * product
-
-    def _by_example(self, rows: tf.Tensor) -> tf.Tensor:
-        return tf.reshape(rows, [rows.shape[0], -1, *self.pixels])
-
-    def _wide(self, rows: tf.Tensor) -> tf.Tensor:
-        """Makes [units, N] broadcast over the pixels."""
-        return rows[..., None] if self.grid else rows

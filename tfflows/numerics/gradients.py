@@ -10,6 +10,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import record
 
+from tfflows.numerics.step import taking
+
 _MIN_SHARD_ROWS = 128
 _RUNNING_RATE = 0.05
 
@@ -59,12 +61,13 @@ class WeightedGradient:
         self._running, self._shard_rows = running, shard_rows
         self._shapes = [(), *(tuple(variable.shape) for variable in (*variables, *running))]
 
-        def shard(batch: Sequence[Any], weights: tf.Tensor) -> list[tf.Tensor]:
+        def shard(batch: Sequence[Any], weights: tf.Tensor, step: Any) -> list[tf.Tensor]:
             sources = [variable.value for variable in (*variables, *running)]
-            with tf.GradientTape() as tape:
-                tape.watch([variable.value for variable in running])
-                total = tf.reduce_sum(weights * loss(*batch))
-            grads = tape.gradient(total, sources, unconnected_gradients="zero")
+            with taking(step):
+                with tf.GradientTape() as tape:
+                    tape.watch([variable.value for variable in running])
+                    total = tf.reduce_sum(weights * loss(*batch))
+                grads = tape.gradient(total, sources, unconnected_gradients="zero")
             results = [total, *map(tf.convert_to_tensor, grads)]
             if shard_rows:  # there are many shards to add up, which is cheaper with one tensor
                 return [tf.concat([tf.reshape(item, [-1]) for item in results], 0)]
@@ -73,9 +76,12 @@ class WeightedGradient:
         self._shard = shard if eager else tf.function(shard, jit_compile=jit, autograph=False)
 
     def __call__(
-        self, batch: Sequence[Any], weights: tf.Tensor, rows: int
+        self, batch: Sequence[Any], weights: tf.Tensor, rows: int, step: tf.Tensor | None = None
     ) -> tuple[tf.Tensor, list[tf.Tensor]]:
-        """Returns the loss and gradients. Batches of up to `rows` examples share one program."""
+        """Returns the loss and gradients. Batches of up to `rows` examples share one program.
+
+        The loss is computed while `numerics.step` is taking `step`.
+        """
         workers = cpu_workers() if tf.distribute.get_strategy().num_replicas_in_sync == 1 else 1
         workers = max(1, min(workers, rows // (self._shard_rows or _MIN_SHARD_ROWS)))
         turns = max(1, round(rows / workers / self._shard_rows)) if self._shard_rows else 1
@@ -88,7 +94,7 @@ class WeightedGradient:
             index = tf.minimum(wanted, count - 1)  # padding repeats the last row, at no weight
             part = [None if item is None else tf.gather(item, index) for item in batch]
             share = tf.gather(weights, index) * tf.cast(wanted < count, weights.dtype)
-            return self._shard(part, share)
+            return self._shard(part, share, step)
 
         if self._shard_rows:
             sizes = [math.prod(shape) for shape in self._shapes]

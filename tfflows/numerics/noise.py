@@ -29,6 +29,13 @@ def fold_in(seed: tf.Tensor, data: tf.Tensor | int) -> tf.Tensor:
     return tf.bitcast(_mix(tf.cast(seed, tf.int64) ^ _SALT, data), tf.int64)
 
 
+def hash_rows(values: tf.Tensor) -> tf.Tensor:
+    """Returns a seed [N] for each row of whole numbers [N, ...]."""
+    size = values.shape[1:].num_elements()
+    factors = fold_in(0, tf.range(size)) % 2**32
+    return tf.reduce_sum(tf.cast(tf.reshape(values, [-1, size]), tf.int64) * factors, 1)
+
+
 def uniform(seed: tf.Tensor, size: int, dtype: tf.DType | str) -> tf.Tensor:
     """Returns [N, size] numbers strictly between 0 and 1, for int64 seeds [N]."""
     precision = 52 if tf.as_dtype(dtype) == tf.float64 else 23

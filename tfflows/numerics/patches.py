@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 Grid = tuple[int, ...]  # height, width
-_OFFSETS = list(itertools.product((-1, 0, 1), repeat=2))
+OFFSETS = list(itertools.product((-1, 0, 1), repeat=2))
 
 
 def gather(rows: tf.Tensor, grid: Grid) -> tf.Tensor:
@@ -28,7 +28,7 @@ def scatter(rows: tf.Tensor, grid: Grid) -> tf.Tensor:
 def _gather(rows: tf.Tensor, grid: Grid) -> tf.Tensor:
     reach = grid[1] + 1
     flat = tf.pad(tf.reshape(rows, [-1]), [[reach, reach]])
-    parts = [_shifted(flat, reach, _size(rows), grid, *offset) for offset in _OFFSETS]
+    parts = [_shifted(flat, reach, _size(rows), grid, *offset) for offset in OFFSETS]
     return tf.reshape(tf.concat(parts, 0), [9 * rows.shape[0], -1])
 
 
@@ -37,7 +37,7 @@ def _scatter(rows: tf.Tensor, grid: Grid) -> tf.Tensor:
     flat, size = tf.reshape(rows, [-1]), _size(rows) // 9
     parts = [
         _shifted(flat, index * size, size, grid, -down, -right)
-        for index, (down, right) in enumerate(_OFFSETS)
+        for index, (down, right) in enumerate(OFFSETS)
     ]
     return tf.reshape(tf.add_n(parts), [rows.shape[0] // 9, -1])
 

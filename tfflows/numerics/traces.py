@@ -34,13 +34,10 @@ def estimate(factors: Factors, probes: tf.Tensor) -> tf.Tensor:
 
 def exact(factors: Factors, like: tf.Tensor) -> tf.Tensor:
     """Sums v.Jv over the unit vectors of the space of `like` [channels, N, ...]."""
-    shape = [like.shape[0], *like.shape[2:]]
-    size = math.prod(shape)
+    size = dimension(like)
 
     def sums(indices: tf.Tensor) -> tf.Tensor:
-        units = tf.reshape(tf.one_hot(indices, size, dtype=like.dtype), [-1, *shape])
-        units = tf.transpose(units, [1, 0, *range(2, len(shape) + 1)])
-        return _sums(factors, units[:, :, None] + tf.zeros_like(like[:, None]))
+        return _sums(factors, units(indices, like))
 
     # Taking them in turn saves memory only without a gradient, which XLA could not compile either.
     if is_recording():
@@ -54,11 +51,29 @@ def exact(factors: Factors, like: tf.Tensor) -> tf.Tensor:
     )[1]
 
 
+def dimension(like: tf.Tensor) -> int:
+    """How many values an example of [channels, N, ...] has."""
+    return int(like.shape[0] * math.prod(like.shape[2:]))
+
+
+def units(indices: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+    """Returns those unit vectors for each example of `like`."""
+    shape = [-1, like.shape[0], *like.shape[2:]]
+    vectors = tf.reshape(tf.one_hot(indices, dimension(like), dtype=like.dtype), shape)
+    vectors = tf.transpose(vectors, [1, 0, *range(2, len(shape))])
+    return vectors[:, :, None] + tf.zeros_like(like[:, None])
+
+
+def apply(factors: Factors, vectors: tf.Tensor) -> tf.Tensor:
+    """Returns Jv."""
+    return functools.reduce(lambda v, factor: factor(v), factors, vectors)
+
+
 def total(values: tf.Tensor, examples_axis: int = 1) -> tf.Tensor:
     """Sums each example's values."""
     return tf.reduce_sum(values, [a for a in range(values.shape.rank) if a != examples_axis])
 
 
 def _sums(factors: Factors, vectors: tf.Tensor) -> tf.Tensor:
-    images = functools.reduce(lambda v, factor: factor(v), factors, vectors)
+    images = apply(factors, vectors)
     return tf.stack([total(vectors * images, 2), total(tf.square(images), 2)])

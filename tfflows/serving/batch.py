@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+import tensorflow as tf
 
 from tfflows.columns import Columns, find
 from tfflows.data import grids, sources, writers
@@ -21,8 +22,12 @@ from tfflows.training.evaluation import columns_of, open_images, read_images
 _MAX_PICTURED = 50_000
 
 
-def score(flow: Flow, source: str, output: PathLike) -> int:
-    """Writes the `log_prob` of each row of the source, in order, and returns how many."""
+def score(flow: Flow, source: str, output: PathLike, draws: int = 1) -> int:
+    """Writes the `log_prob` of each row of the source, in order, and returns how many.
+
+    An estimate from several draws has its `standard_error` beside it. A classifier adds the
+    likeliest `class`, by its number, and that one's `probability`.
+    """
     sources.require_distinct(source, output)
     files: Sequence[str] = ()
     if flow.dequantizer:
@@ -30,9 +35,22 @@ def score(flow: Flow, source: str, output: PathLike) -> int:
         examples, files = read_images(flow, images), images.files
     else:
         table = sources.open_for_scoring(source)
-        examples = sources.read_examples(table, columns_of(flow), weighted=False)
-    chunks = (flow.log_prob(x, given).numpy()[:, None].astype("f") for x, given, _ in examples)
-    return writers.write(Path(output), ["log_prob"], chunks, {"log_prob": 0}, files)
+        examples = sources.read_examples(table, columns_of(flow), to_score=True)
+    has_error = flow.likelihood == "estimate" and draws > 1
+    names = ["log_prob", *["standard_error"] * has_error]
+    names += ["class", "probability"] if flow.labels else []
+
+    def scores(x: np.ndarray, given: np.ndarray | None) -> np.ndarray:
+        found = tf.nest.flatten(
+            (flow.log_prob_and_error if has_error else flow.log_prob)(x, given, draws)
+        )
+        if flow.labels:
+            shares = flow.classify(x)
+            found += [np.argmax(shares, 1), np.max(shares, 1)]
+        return np.stack(found, 1).astype(np.float32)
+
+    chunks = (scores(x, given) for x, given, _ in examples)
+    return writers.write(Path(output), names, chunks, {n: i for i, n in enumerate(names)}, files)
 
 
 def sample(

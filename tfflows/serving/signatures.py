@@ -64,9 +64,7 @@ def build(flow: Flow) -> dict[str, Signature]:
     samples = _Field("samples", flow.event_shape, columns=columns and columns.values)
     noise = [_Field("seed", (2,), tf.int64), _Field("temperature", ())]
 
-    def signature(
-        method: Callable[..., tf.Tensor], fields: list[_Field], output: _Field
-    ) -> Signature:
+    def signature(method: Callable[..., Any], fields: list[_Field], *outputs: _Field) -> Signature:
         if flow.condition_shape is not None:
             taken = [key for field in fields for key in field.shapes]
             names = (
@@ -89,16 +87,27 @@ def build(flow: Flow) -> dict[str, Signature]:
             message = "Every input must have the same number of rows."
             checks = [tf.debugging.Assert(count == rows[0], [message]) for count in rows[1:]]
             with tf.control_dependencies(checks):
-                return output.write(method(*map(tf.identity, values)))
+                results = tf.nest.flatten(method(*map(tf.identity, values)))
+            written = (
+                output.write(result) for output, result in zip(outputs, results, strict=True)
+            )
+            return {key: value for tensors in written for key, value in tensors.items()}
 
         function = tf.function(serve, autograph=False).get_concrete_function(*specs)
         return Signature(function, dict(zip(safe, public, strict=True)))
 
     log_prob = signature(flow.rows_log_prob, [x], _Field("log_prob", ()))
-    return {
+    served = {
         "serving_default": log_prob,
         "log_prob": log_prob,
         "sample": signature(flow.rows_draw, noise, samples),
         "encode": signature(flow.rows_encode, [x], z),
         "decode": signature(flow.rows_decode, [z], x),
     }
+    if flow.likelihood == "estimate":
+        outputs = (_Field("log_prob", ()), _Field("standard_error", ()))
+        served["estimate"] = signature(flow.rows_estimate, [x], *outputs)
+    if flow.labels:
+        classes = _Field("probabilities", (len(flow.labels),))
+        served["classify"] = signature(flow.rows_classify, [x], classes)
+    return served

@@ -20,7 +20,7 @@ def frames(flow: Flow, held_out: Examples) -> np.ndarray:
     The last frame shows the data's columns standardised, and conditions are those of `held_out`.
     """
     shown = held_out.take(np.arange(_POINTS) % len(held_out.x))
-    given = None if shown.condition is None else tf.constant(shown.condition)
+    given = None if flow.condition_shape is None else tf.constant(shown.condition)
     seeds = noise.fold_in(0, tf.range(_POINTS))
     z = base_distribution.sample(flow.base, seeds, tf.ones([], flow.dtype))
     condition = flow.chain.input_of(flow.ode_layers, tf.constant(shown.x), given)[1]

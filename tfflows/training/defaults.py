@@ -3,7 +3,10 @@
 import math
 from typing import Any
 
-from tfflows.models import CONTINUOUS
+from tfflows.models import CONTINUOUS, RESIDUAL
+
+# Spreading a flat background over the logit would drown the picture in noise.
+PURE_CLASSIFIER = {"margin": 0.05, "equalize": False, "learning_rate": 5e-3}
 
 
 def for_images(model: str, count: int, minutes: float | None) -> dict[str, Any]:
@@ -29,6 +32,19 @@ def for_images(model: str, count: int, minutes: float | None) -> dict[str, Any]:
             "num_steps": 1,
             "hidden_units": (48 if is_roomy else 32,) * 3,
         },
+        "vae": {
+            "hidden_units": (256, 256),
+            "batch_size": min(256, max(1, count // 25)),
+            "learning_rate": 3e-3,
+            "weight_decay": 0.01 if count >= 10_000 else 0.1,
+            "kl_warm_up": 500,
+        },
+    }
+    sizes["resflow"] = sizes["iresnet"] = {
+        "num_steps": 6 if is_roomy else 3,
+        "hidden_units": (48, 48) if is_roomy else (32, 32),
+        "batch_size": min(16, count),
+        "dropout": None,
     }
     return {
         "batch_size": min(32, count),
@@ -64,6 +80,13 @@ def for_table(model: str, rows: int, columns: int, minutes: float | None) -> dic
             "num_steps": 2 if is_roomy else 1,
             "input_bins": None,
         }
+    if model in RESIDUAL:
+        width = min(width, 16 * math.ceil(columns / 3))
+        own = {"num_steps": 12 if is_large else 6, "hidden_units": (width, width)}
+        own |= {"activation": "softabs"} if model == "resflow" else {}
+        return chosen | own | {"dropout": None, "input_bins": None}
+    if model == "vae":
+        return chosen | {"kl_warm_up": 500}
     if model != "nsf":
         return chosen
     return chosen | {
@@ -72,3 +95,10 @@ def for_table(model: str, rows: int, columns: int, minutes: float | None) -> dic
         "autoregressive": True,
         "linear": not is_large or columns > 8,
     }
+
+
+def for_target(model: str) -> dict[str, Any]:
+    """What differs where a flow learns from its own samples, which it must draw quickly."""
+    common = {"batch_size": 512, "weight_decay": 0.0, "input_bins": None, "kl_warm_up": 500}
+    own = {"num_steps": 6} if model == "nsf" else {}
+    return common | own | {"marginal": False, "autoregressive": False, "invert": False}

@@ -1,6 +1,7 @@
 """Held-out likelihood."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -15,25 +16,44 @@ from tfflows.data.table import default_names
 from tfflows.models import Flow
 
 
-def likelihood(flow: Flow, chunks: Iterable[Examples], draws: int = 1) -> dict[str, Any]:
+class Mean:
+    """A weighted mean that is taken chunk by chunk."""
+
+    def __init__(self) -> None:
+        self._origin: Any = None
+        self._sums = np.zeros((2, 3))  # of weight^(1, 2) * (value - origin)^(0, 1, 2)
+
+    def add(self, values: Any, weights: np.ndarray | None) -> "Mean":
+        values = np.asarray(values, np.float64)
+        self._origin = np.median(values) if self._origin is None else self._origin
+        mass = np.ones(len(values)) if weights is None else weights.astype(np.float64)
+        with np.errstate(all="ignore"):
+            powers = np.vander(values[mass > 0] - self._origin, 3, increasing=True)
+            self._sums += np.stack([mass, mass**2])[:, mass > 0] @ powers
+        return self
+
+    def result(self) -> tuple[float, float]:
+        """Returns the mean and its standard error."""
+        with np.errstate(all="ignore"):
+            mean = self._sums[0, 1] / self._sums[0, 0]
+            variance = self._sums[1] @ [mean**2, -2 * mean, 1] / self._sums[0, 0] ** 2
+        return float(self._origin + mean), math.sqrt(abs(variance))
+
+
+def likelihood(flow: Flow, chunks: Iterable[Examples], draws: int | None = None) -> dict[str, Any]:
     """Returns the weighted mean log-likelihood, in nats an example, and its standard error.
 
-    For images it is a lower bound from `draws` draws of noise, and comes in bits a dimension too.
+    For images it comes in bits a dimension too. The flow's other `measures` follow. `draws` is
+    that of `log_prob`, or None for the flow's own choice.
     """
-    rows, origin = 0, None
-    sums = np.zeros((2, 3))  # of weight^(1, 2) * (log_prob - origin)^(0, 1, 2)
-    for x, condition, weights in chunks:
-        scores = np.asarray(flow.log_prob(x, condition, draws), np.float64)
-        origin = np.median(scores) if origin is None else origin
-        mass = np.ones(len(x)) if weights is None else weights.astype(np.float64)
-        with np.errstate(all="ignore"):
-            powers = np.vander(scores[mass > 0] - origin, 3, increasing=True)
-            sums += np.stack([mass, mass**2])[:, mass > 0] @ powers
+    draws = flow.test_draws if draws is None else draws
+    rows, scores, others = 0, Mean(), defaultdict[str, Mean](Mean)
+    for x, y, weights in chunks:
+        scores.add(flow.log_prob(x, None if flow.labels else y, draws), weights)
+        for name, values in flow.measures(x, y).items():
+            others[name].add(values, weights)
         rows += len(x)
-    with np.errstate(all="ignore"):
-        mean = sums[0, 1] / sums[0, 0]
-        variance = sums[1] @ [mean**2, -2 * mean, 1] / sums[0, 0] ** 2
-    score, error = float(origin + mean), math.sqrt(abs(variance))
+    score, error = scores.result()
     metrics = {
         "test_log_likelihood": score,
         "standard_error": error,
@@ -43,16 +63,25 @@ def likelihood(flow: Flow, chunks: Iterable[Examples], draws: int = 1) -> dict[s
     if flow.dequantizer:
         metrics["test_bits_per_dim"] = flow.to_bits_per_dim(score)
         metrics["bits_per_dim_standard_error"] = flow.to_bits_per_dim(-error)
+    if flow.likelihood != "exact":
         metrics["draws"] = draws
+    for name, mean in others.items():
+        metrics[f"test_{name}"], metrics[f"{name}_standard_error"] = mean.result()
     return metrics
 
 
-def evaluate(flow: Flow, source: str, draws: int = 1) -> dict[str, Any]:
+def evaluate(flow: Flow, source: str, draws: int | None = None) -> dict[str, Any]:
     """Returns `likelihood` on a source's test split, or on all its rows if it has none."""
     if flow.dequantizer:
-        return likelihood(flow, read_images(flow, open_images(source)), draws)
+        chunks = open_images(source).chunks(flow.event_shape, flow.labels or flow.classes)
+        return likelihood(flow, map(as_examples, chunks), draws)
     table = sources.open_for_scoring(source)
-    return likelihood(flow, sources.read_examples(table, columns_of(flow)))
+    return likelihood(flow, sources.read_examples(table, columns_of(flow)), draws)
+
+
+def in_bits(flow: Flow) -> bool:
+    """Whether the score that a run follows is shown in bits a dimension."""
+    return flow.dequantizer is not None and flow.score_name == "log_likelihood"
 
 
 def open_images(source: str) -> Images:
@@ -70,4 +99,5 @@ def columns_of(flow: Flow) -> Columns:
         return flow.columns
     count = math.prod(flow.event_shape)
     names = default_names(count + (math.prod(flow.condition_shape) if flow.condition_shape else 0))
-    return Columns(names, names[:count], names[count:], named=False)
+    label = "y" if flow.labels else None
+    return Columns(names, names[:count], names[count:], named=False, label=label)

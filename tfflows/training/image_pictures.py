@@ -22,7 +22,7 @@ def report(
     shown = held_out.sample(_SHOWN)
     shown = shown.take(np.arange(math.isqrt(len(shown.x)) ** 2))
     given = shown.take(np.arange(_SHOWN) % len(shown.x)).condition
-    given = None if given is None else tf.constant(given)
+    given = None if given is None or flow.labels else tf.constant(given)
     seeds = tf.constant([[0, row] for row in range(_SHOWN)], tf.int64)
     panels = {"Held-out images": grid(shown.x)}
     for temperature in (0.8, 1.0):
@@ -31,8 +31,7 @@ def report(
         panels[f"Samples at temperature {temperature:g}"] = grid(x)
     figure = Figure((20, 5.4), layout="constrained")
     curve, *others = figure.subplots(1, 4)
-    bits = [(step, *map(flow.to_bits_per_dim, scores)) for step, *scores in history]
-    pictures.learning_curve(curve, bits, "bits a dimension")
+    pictures.learning_curve(curve, flow, history)
     for axes, (title, pixels) in zip(others, panels.items(), strict=True):
         axes.imshow(pixels)
         axes.set_title(title)

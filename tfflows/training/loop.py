@@ -13,6 +13,7 @@ from tfflows.data.examples import Batches, Examples
 from tfflows.errors import NumericalError
 from tfflows.models import Flow
 from tfflows.numerics import memory
+from tfflows.training import evaluation
 from tfflows.training.folder import RunFolder
 from tfflows.training.progress import Progress
 from tfflows.training.settings import Settings
@@ -77,13 +78,13 @@ class Loop:
                 speed = (progress.step - before) * self._batch_size / (time.monotonic() - began)
                 train = -loss if self.flow.objective == "likelihood" else math.nan
                 try:
-                    score, counts = self._validate(train), self._validation.evaluations()
-                except NumericalError:  # an ODE that can no longer be solved
+                    score, figures = self._validate(train)
+                except NumericalError:  # a layer that can no longer be solved
                     reason = "diverged"
                     break
                 summaries.record(progress.step, train, score, speed, self.optimizer)
                 matching = {"loss/flow_matching": loss} if math.isnan(train) else {}
-                summaries.scalars(progress.step, counts | matching)
+                summaries.scalars(progress.step, figures | matching)
                 bar.set_postfix_str(self._status(train, score), False)
                 if time.monotonic() - saved > _CHECKPOINT_SECONDS:
                     self.folder.checkpoint(self._state, progress)
@@ -101,7 +102,7 @@ class Loop:
         return reason
 
     def _status(self, *scores: float) -> str:
-        is_image = self.flow.dequantizer is not None
+        is_image = evaluation.in_bits(self.flow)
         train, validation = map(self.flow.to_bits_per_dim, scores) if is_image else scores
         status = f"validation {validation:.3f} {'bits/dim' if is_image else 'nats'}"
         return status if math.isnan(train) else f"train {train:.3f}, {status}"
@@ -158,19 +159,21 @@ class Loop:
             return math.nan
         return float(finite.mean(dtype=np.float64))
 
-    def _validate(self, train: float) -> float:
+    def _validate(self, train: float) -> tuple[float, dict[str, float]]:
         progress, began = self.progress, time.monotonic()
         with self.stepper.using(self.stepper.average):
-            score = self._validation.score()
+            score, figures = self._validation.score(), self._validation.figures()
         progress.history.append((progress.step, train, score))
         if progress.record(score, self._validation.min_gain):
             self.best_weights.assign(self.stepper.average)
+        if progress.step <= (self.settings.kl_warm_up or 0):  # training has had another aim so far
+            progress.gain_step = progress.step
         if self.settings.early_stopping and progress.stalled:
             progress.cut_rate()
             self.stepper.assign(self.best_weights)
             self.stepper.average.assign(self.best_weights)
         self._validation_seconds = time.monotonic() - began
-        return score
+        return score, figures
 
 
 def _bar(settings: Settings, step: int) -> tqdm.tqdm:

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from tfflows.data.examples import Examples
 from tfflows.models import Flow
+from tfflows.training.evaluation import in_bits
 
 _STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
 _COLORS = {"held-out data": "#666666", "samples": "#d95f02"}
@@ -30,7 +31,7 @@ def report(
     else:
         shares = held_out.weights / held_out.weights.sum(dtype=np.float64)
         shown = held_out.take(np.searchsorted(np.cumsum(shares)[:-1], rng.random(_POINTS)))
-    given = shown.take(np.arange(_POINTS) % len(shown.x)).condition
+    given = None if flow.labels else shown.take(np.arange(_POINTS) % len(shown.x)).condition
     sets = {"held-out data": shown.x, "samples": flow.sample(_POINTS, 0, condition=given).numpy()}
     if len(names) == 2:
         has_map = flow.condition_shape is None
@@ -47,7 +48,7 @@ def report(
         left, right = np.ravel(figure.subfigures(1, 2, False, width_ratios=(1, 3)))
         curve = left.subplots()
         _compare(right, sets, names)
-    learning_curve(curve, history, "log-likelihood (nats)")
+    learning_curve(curve, flow, history)
     return render(figure)
 
 
@@ -77,7 +78,11 @@ def _limits(x: np.ndarray) -> np.ndarray:
     return np.stack([low - margin, high + margin], 1)
 
 
-def learning_curve(axes: Axes, history: Sequence[Sequence[float]], unit: str) -> None:
+def learning_curve(axes: Axes, flow: Flow, history: Sequence[Sequence[float]]) -> None:
+    unit = f"{flow.score_name.replace('_', '-')} (nats)"
+    if in_bits(flow):
+        unit = "bits a dimension"
+        history = [(step, *map(flow.to_bits_per_dim, scores)) for step, *scores in history]
     axes.set(title="Learning curve", xlabel="step", ylabel=unit)
     if history:
         steps, train, validation = np.transpose(history)

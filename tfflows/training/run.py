@@ -10,8 +10,9 @@ import keras
 
 from tfflows.data.grids import save_gif, save_png
 from tfflows.errors import NumericalError
+from tfflows.models.reverse_kl import ReverseKL
 from tfflows.numerics import memory
-from tfflows.training import animation, evaluation, problems, strategies
+from tfflows.training import animation, evaluation, outcome, problems, strategies
 from tfflows.training.folder import RunFolder
 from tfflows.training.loop import Loop
 from tfflows.training.settings import Settings
@@ -30,7 +31,7 @@ def train(settings: Settings) -> dict[str, Any]:
     started = time.monotonic()
     keras.utils.set_random_seed(settings.seed)
     with strategy.scope():
-        flow = settings.build_model(**problem.arguments)
+        flow = settings.build_model(problem.labels, **problem.arguments)
         flow.adapt(
             *(splits["train"].sample(flow.adapt_rows) if flow.dequantizer else splits["train"])
         )
@@ -42,8 +43,7 @@ def train(settings: Settings) -> dict[str, Any]:
     resuming = f", resuming at step {first_step:,}" if first_step else ""
     print(f"Model: {settings.model}, {size:,} weights{resuming}", flush=True)
 
-    bits = flow.to_bits_per_dim if flow.dequantizer else None
-    summaries = Summaries(folder.path / "tensorboard", settings, bits)
+    summaries = Summaries(folder.path / "tensorboard", settings, flow)
     with contextlib.closing(summaries):
 
         def draw() -> None:
@@ -54,36 +54,26 @@ def train(settings: Settings) -> dict[str, Any]:
 
         reason = loop.run(started, summaries, draw)
         metrics: dict[str, Any] = evaluation.likelihood(flow, splits["test"].chunks()) | {
-            "validation_log_likelihood": progress.best,
+            f"validation_{flow.score_name}": progress.best,
             "steps": progress.step,
             "best_step": progress.best_step,
             "skipped_steps": int(loop.optimizer.skipped_steps.numpy()),
             "train_seconds": progress.seconds,
             "stopped": reason,
         }
+        if isinstance(flow, ReverseKL) and reason != "diverged":
+            metrics |= outcome.of_importance(flow)
         folder.save_metrics(metrics)
-        summaries.likelihood(progress.step, "test", metrics["test_log_likelihood"])
+        summaries.score(progress.step, "log_likelihood", "test", metrics["test_log_likelihood"])
         if reason == "diverged":
             raise NumericalError(
                 f"Training diverged by step {progress.step}. {folder.path} keeps the model of step "
                 f"{progress.best_step}. Try a --learning_rate below {settings.learning_rate}."
                 + (f" {_ODE_ADVICE}" if flow.ode_layers else "")
             )
-        print(f"Stopped after {progress.step:,} steps and {progress.seconds:.0f} s: {reason}")
-        print(
-            f"Test log-likelihood: {metrics['test_log_likelihood']:.4f} "
-            f"+/- {metrics['standard_error']:.4f} nats an example",
-            flush=True,
-        )
-        if flow.dequantizer:
-            kind = "an estimated" if flow.likelihood == "estimate" else "an"
-            print(
-                f"Test bits/dim: {metrics['test_bits_per_dim']:.4f} "
-                f"+/- {metrics['bits_per_dim_standard_error']:.4f}, {kind} upper bound",
-                flush=True,
-            )
+        print(*outcome.lines(metrics), sep="\n", flush=True)
         draw()
-        if flow.ode_layers and flow.event_shape == (2,):
+        if flow.ode_layers and flow.is_bijective and flow.event_shape == (2,):
             save_gif(folder.path / "flow.gif", animation.frames(flow, splits["val"]))
     if progress.step > first_step or not any(folder.path.glob("export/[0-9]*")):
         memory.release()

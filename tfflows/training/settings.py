@@ -6,11 +6,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tfflows import models
+from tfflows import layers, models
+from tfflows.data import toy
 from tfflows.errors import require, require_count
-from tfflows.models import continuous
+from tfflows.models import blocks
 from tfflows.models.image_plan import ImageOptions
 from tfflows.models.named import VectorOptions, option_names
+from tfflows.models.reverse_kl import ReverseKL
 from tfflows.training import defaults
 
 BUDGET = ("max_minutes", "max_steps")
@@ -43,6 +45,10 @@ class Settings:
     image_size: Sequence[int] | None = None
     flip: bool | None = None
     fine_tune: float | None = None
+    label: str | None = None
+    density_weight: float | None = None
+    head_units: Sequence[int] | None = None
+    kl_warm_up: int | None = None
     num_steps: int | None = _option()
     hidden_units: Sequence[int] | None = _option()
     num_bins: int | None = _option()
@@ -79,6 +85,16 @@ class Settings:
     jacobian: float | None = _option()
     kernel_size: int | None = _option()
     path: str | None = _option()
+    invert: bool | None = _option()
+    lipschitz: float | None = _option()
+    log_det: str | None = _option()
+    num_terms: int | None = _option()
+    roulette: bool | None = _option()
+    backward_in_forward: bool | None = _option()
+    posterior: str | None = _option()
+    posterior_units: Sequence[int] | None = _option()
+    latent_size: int | None = _option()
+    observation: str | None = _option()
 
     def __post_init__(self) -> None:
         known = ", ".join(models.BY_NAME)
@@ -99,29 +115,58 @@ class Settings:
         if self.fine_tune is not None:
             require(self.model == "flow_matching", "--fine_tune is for --model=flow_matching.")
             require(0 <= self.fine_tune < 1, f"fine_tune is a share below 1, not {self.fine_tune}.")
+        self._check_objective()
         require("\n" not in self.as_flags(separator=""), "A setting holds a line break.")
+
+    def _check_objective(self) -> None:
+        has_target = toy.target_of(self.data) is not None
+        for name in ("density_weight", "head_units"):
+            require(self.label or getattr(self, name) is None, f"--{name} needs a --label.")
+        require(not (self.label and self.condition), "A classifier takes no --condition.")
+        require(
+            self.kl_warm_up is None or has_target or self.model == "vae",
+            "--kl_warm_up is for --model=vae, or a target such as toy:energy1.",
+        )
+        require(
+            not (has_target and (self.condition or self.ignore or self.weight or self.label)),
+            f"{self.data} is a target to match, whose columns take no other role.",
+        )
+        require(
+            not (self.fine_tune and (has_target or self.label)),
+            "--fine_tune is for data without a --label; other runs never train by flow matching.",
+        )
 
     def with_defaults(self, rows: int, *shape: int) -> "Settings":
         """Fills in every open choice, for this many training examples of this shape."""
         if len(shape) == 1:
             model, kind = self.model or "nsf", "a table"
             chosen = defaults.for_table(model, rows, shape[0], self.max_minutes)
+            chosen |= defaults.for_target(model) if toy.target_of(self.data) else {}
         else:
-            model, kind = self.model or "glow", "images"
+            model, kind = self.model or ("iresnet" if self.label else "glow"), "images"
             known = ", ".join(models.FOR_IMAGES)
             require(model in models.FOR_IMAGES, f"{model} takes no images; choose from {known}.")
             chosen = defaults.for_images(model, rows, self.max_minutes)
+            chosen |= defaults.PURE_CLASSIFIER if self.density_weight == 0 else {}
+        if "kl_warm_up" in chosen and self.max_steps:
+            chosen["kl_warm_up"] = min(chosen["kl_warm_up"], self.max_steps // 4)
         unused = _OPTIONS - _accepted(model, VectorOptions if len(shape) == 1 else ImageOptions)
         for name in unused:
             require(getattr(self, name) is None, f"--{name} does not apply to {model} on {kind}.")
         fill = {k: v for k, v in chosen.items() if k not in unused and getattr(self, k) is None}
         return dataclasses.replace(self, model=model, **fill)
 
-    def build_model(self, **arguments: Any) -> models.Flow:
-        """`arguments` are those that the data settle, such as `event_shape`."""
+    def build_model(self, labels: Sequence[str] | None = None, **arguments: Any) -> models.Flow:
+        """`labels` and `arguments` are those that the data settle, such as `event_shape`."""
         options = {k: v for k in sorted(_OPTIONS) if (v := getattr(self, k)) is not None}
+        if self.model == "vae" and self.kl_warm_up is not None:
+            options["kl_warm_up"] = self.kl_warm_up
         assert self.model is not None
-        return models.BY_NAME[self.model](**arguments, **options)
+        flow = models.BY_NAME[self.model](**arguments, **options)
+        if labels:
+            return models.FlowClassifier(flow, labels, self.density_weight, self.head_units or ())
+        target = toy.target_of(self.data)
+        return flow if target is None else ReverseKL(flow, target, self.kl_warm_up or 0)
 
     def as_text(self) -> dict[str, str]:
         """Returns each chosen setting as a flag's value."""
@@ -142,5 +187,8 @@ _OPTIONS = {field.name for field in dataclasses.fields(Settings) if field.metada
 
 def _accepted(model: str, shared: type) -> set[str]:
     own = inspect.signature(models.BY_NAME[model].__init__).parameters
-    of_blocks = continuous.OPTIONS if model in models.CONTINUOUS else ()
+    if model == "vae":
+        return {*own, *blocks.options(layers.Continuous)}
+    block = layers.Continuous if model in models.CONTINUOUS else layers.Residual
+    of_blocks = blocks.options(block) if model in (*models.CONTINUOUS, *models.RESIDUAL) else ()
     return {"base", *own, *of_blocks, *option_names(shared)}

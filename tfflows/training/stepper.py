@@ -91,13 +91,16 @@ class Stepper:
         inside = tf.cast(rows < batch_size, self._dtype)
         rows = tf.minimum(rows, batch_size - 1)
         # Noise follows the row's place in the global batch, whatever the number of replicas.
-        seed = noise.fold_in(noise.fold_in(self._seed, step), rows)
+        common = noise.fold_in(self._seed, step)
         batch = (
             tf.gather(x, rows),
             None if condition is None else tf.gather(condition, rows),
-            seed,
+            noise.fold_in(common, rows),
         )
-        loss, grads = self._gradient(batch, tf.gather(weights, rows) * inside / batch_size, share)
+        weights = tf.gather(weights, rows) * inside / batch_size
+        loss, grads = self._gradient(
+            batch, weights, share, tf.stack([tf.cast(step, tf.int64), common])
+        )
         self._optimizer.apply(grads)
         self._blend(step)
         return loss

@@ -1,13 +1,13 @@
 """TensorBoard."""
 
 import math
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 from tensorboard.plugins.hparams import summary_v2 as hparams
 
+from tfflows.models import Flow
 from tfflows.numerics.soap import Soap
 from tfflows.training.settings import Settings
 
@@ -15,10 +15,8 @@ from tfflows.training.settings import Settings
 class Summaries:
     """Writes a run's scalars, hyperparameters and pictures."""
 
-    def __init__(
-        self, folder: Path, settings: Settings, to_bits: Callable[[float], float] | None
-    ) -> None:
-        self._to_bits = to_bits
+    def __init__(self, folder: Path, settings: Settings, flow: Flow) -> None:
+        self._flow = flow
         self._writer = tf.summary.create_file_writer(str(folder))
         values = {
             name: value if isinstance(value := getattr(settings, name), int | float) else text
@@ -29,8 +27,8 @@ class Summaries:
 
     def record(self, step: int, train: float, val: float, speed: float, optimizer: Soap) -> None:
         if not math.isnan(train):
-            self.likelihood(step, "train", train)
-        self.likelihood(step, "validation", val)
+            self.score(step, self._flow.score_name, "train", train)
+        self.score(step, self._flow.score_name, "validation", val)
         self.scalars(
             step,
             {
@@ -41,9 +39,11 @@ class Summaries:
             },
         )
 
-    def likelihood(self, step: int, split: str, nats: float) -> None:
-        bits = {f"bits_per_dim/{split}": self._to_bits(nats)} if self._to_bits else {}
-        self.scalars(step, {f"log_likelihood/{split}": nats} | bits)
+    def score(self, step: int, name: str, split: str, nats: float) -> None:
+        values = {f"{name}/{split}": nats}
+        if name == "log_likelihood" and self._flow.dequantizer:
+            values[f"bits_per_dim/{split}"] = self._flow.to_bits_per_dim(nats)
+        self.scalars(step, values)
 
     def scalars(self, step: int, values: dict[str, float]) -> None:
         with self._writer.as_default(step):

@@ -11,7 +11,7 @@ from tfflows.training.settings import Settings
 
 _ROWS = 20_480
 _PIXELS = 2**19
-_ODE_SHARE = 0.25  # of those
+_COSTLY_SHARE = 0.25  # of those, where a score takes a solve or a long series
 _COUNTED_ROWS = 8
 _MIN_GAIN = 1e-3  # nats an example
 _MIN_IMAGE_GAIN = 5e-3  # bits a dimension, for a run that has no budget to end it
@@ -27,9 +27,14 @@ class Validation:
         rows = _ROWS
         if flow.dequantizer:
             rows = min(1024, _PIXELS // math.prod(flow.event_shape[:2]))
-            if not (settings.max_minutes or settings.max_steps):
+            if (
+                flow.is_bijective
+                and evaluation.in_bits(flow)
+                and not (settings.max_minutes or settings.max_steps)
+            ):
                 self.min_gain = _MIN_IMAGE_GAIN / flow.to_bits_per_dim(-1)
-        self._rows = held_out.sample(max(32, int(rows * (_ODE_SHARE if flow.ode_layers else 1))))
+        is_costly = flow.can_fail and getattr(flow, "density_weight", 1) > 0
+        self._rows = held_out.sample(max(32, int(rows * (_COSTLY_SHARE if is_costly else 1))))
 
     def interval(self, step: int) -> int:
         """The steps until the next validation, which keep it to a few percent of the work."""
@@ -39,11 +44,19 @@ class Validation:
         return max(25, rows // self._batch_size, step // 30)
 
     def score(self) -> float:
-        return float(evaluation.likelihood(self._flow, [self._rows])["test_log_likelihood"])
+        x, y, weights = self._rows
+        return evaluation.Mean().add(self._flow.held_out_score(x, y), weights).result()[0]
 
-    def evaluations(self) -> dict[str, float]:
-        """How often an example evaluates the fields of a continuous flow, by TensorBoard's tags."""
-        if not self._flow.ode_layers:
+    def figures(self) -> dict[str, float]:
+        """The flow's other measures, and the evaluations of its fields, by TensorBoard's tags."""
+        x, y, weights = self._rows
+        return self._evaluations() | {
+            f"{name}/validation": float(np.average(values, weights=weights))
+            for name, values in self._flow.measures(x, y).items()
+        }
+
+    def _evaluations(self) -> dict[str, float]:
+        if not self._flow.ode_layers or self._flow.score_name != "log_likelihood":
             return {}
         x, condition, _ = self._rows.sample(_COUNTED_ROWS)
         passes = ("scoring", "training") if self._flow.objective == "likelihood" else ("scoring",)

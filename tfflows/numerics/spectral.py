@@ -1,0 +1,66 @@
+"""Upper bounds on the gain of a matrix or a convolution, from its weights alone.
+
+Power iteration approaches a norm from below, and keeps vectors that go stale when weights are
+swapped. Squaring the Gram matrix approaches it from above, and keeps nothing (Delattre et al.,
+2023). With n singular values, the bound is at most n^(1/258) times the norm: 1.6% more for 64 equal
+ones, and nothing for one that stands out.
+"""
+
+import functools
+
+import numpy as np
+import tensorflow as tf
+
+from tfflows.numerics import patches
+
+_SQUARINGS = 7
+_FLOOR = 1e-12  # gives a matrix of zeros a direction
+
+
+def matrix_bound(matrix: tf.Tensor) -> tf.Tensor:
+    """Returns a number that is at least the largest singular value."""
+    is_tall = matrix.shape[0] > matrix.shape[1]
+    return _root_of_top(tf.matmul(matrix, matrix, is_tall, not is_tall)[None])
+
+
+def convolution_bound(taps: tf.Tensor, grid: patches.Grid) -> tf.Tensor:
+    """Bounds the operator `taps @ patches.gather(x, grid)`, for taps [outputs, 9 * inputs].
+
+    It is a part of the circular convolution on a grid one pixel larger, which multiplies each
+    frequency by a matrix of its own (Sedghi, Gupta and Long, 2019).
+    """
+    size = taps.shape[1] // 9
+    pairs = tf.reshape(tf.matmul(taps, taps, transpose_a=True), [9, size, 9, size])
+    pairs = tf.reshape(tf.transpose(pairs, [0, 2, 1, 3]), [81, -1])
+    real, imaginary = (
+        tf.reshape(tf.constant(wave, taps.dtype) @ pairs, [-1, size, size]) for wave in _waves(grid)
+    )
+    halves = [tf.concat([real, -imaginary], 2), tf.concat([imaginary, real], 2)]
+    return _root_of_top(tf.concat(halves, 1))
+
+
+@functools.cache
+def _waves(grid: patches.Grid) -> tuple[np.ndarray, np.ndarray]:
+    """The cosine and sine [frequencies, 81] between each two taps. Conjugates are left out."""
+    down, across = np.fft.fftfreq(grid[0] + 1), np.fft.rfftfreq(grid[1] + 1)
+    phases = np.stack(np.meshgrid(down, across), -1).reshape(-1, 2) @ np.transpose(patches.OFFSETS)
+    angles = 2 * np.pi * (phases[:, :, None] - phases[:, None]).reshape(-1, 81)
+    return np.cos(angles), np.sin(angles)
+
+
+def _root_of_top(grams: tf.Tensor) -> tf.Tensor:
+    """Returns the largest tr(G^(m+1))^(1/(2m+2)) among matrices G [count, n, n], for m = 128."""
+    grams += _FLOOR * tf.eye(grams.shape[1], dtype=grams.dtype)
+
+    def square(index: tf.Tensor, power: tf.Tensor, log_trace: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        trace = tf.reduce_sum(tf.square(power), [1, 2])
+        return index + 1, power @ power / trace[:, None, None], 2 * log_trace + tf.math.log(trace)
+
+    fixed = tf.stop_gradient(grams)
+    trace = tf.linalg.trace(fixed)
+    start = (tf.constant(0), fixed / trace[:, None, None], tf.math.log(trace))
+    _, power, log_trace = tf.while_loop(lambda index, *_: index < _SQUARINGS, square, start)
+    # d log tr(G^(m+1)) = (m+1) d log <G^m, G> with G^m held fixed, so the gradient is exact.
+    quotient = tf.reduce_sum(tf.stop_gradient(power) * grams, [1, 2])
+    slack = (log_trace - 2**_SQUARINGS * tf.math.log(quotient)) / (2**_SQUARINGS + 1)
+    return tf.sqrt(tf.reduce_max(quotient * tf.stop_gradient(tf.exp(slack))))
