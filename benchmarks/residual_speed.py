@@ -43,7 +43,7 @@ def normflows_job(work: Work, **options: Any) -> Job:
             )
             net.net = net.net[1:]  # tfflows has no activation before the first layer
             shape = (channels, 1, 1) if work.is_image else channels
-            flows += [nf.flows.Residual(net, **options), nf.flows.ActNorm(shape)]
+            flows += [nf.flows.ActNorm(shape), nf.flows.Residual(net, **options)]
         return flows
 
     x = torch.from_numpy(work.data())

@@ -16,7 +16,7 @@ from tfflows.errors import require
 from tfflows.layers import Chain, ClassCondition, Continuous, Dequantizer, Invertible, shapes
 from tfflows.layers.base import Pair, Purpose, full_precision
 from tfflows.models import base_distribution, examples
-from tfflows.nets import Network
+from tfflows.nets import LipschitzNet, Network
 from tfflows.numerics import memory, noise
 from tfflows.numerics.moments import mean_and_error
 
@@ -28,6 +28,7 @@ _SERVED_DRAWS = 4
 _SHARD_ROWS = 128
 _SHARD_PIXELS = 2**13  # keeps one layer's activations in the cache
 _SHARD_ACTIVATIONS = 10_000_000  # and all of them in a block that the allocator reuses
+_SERIES_VALUES = 2**17  # in a layer that a series passes through again and again
 
 
 class Density(Configured, keras.Model):
@@ -71,24 +72,24 @@ class Density(Configured, keras.Model):
         if dequantizer is not None:
             dequantizer.set_up(self.event_shape, self.dtype)
             memory.keep_freed_memory()
-        labelled = _find(chain, ClassCondition)
+        labelled = find_layers(chain, ClassCondition)
         self.classes = tuple(labelled[0].classes) if labelled else None
         self.built = True
 
     @functools.cached_property
     def ode_layers(self) -> list[Continuous]:
         """The layers that solve an ODE, from noise to data."""
-        return _find(self, Continuous)
+        return find_layers(self, Continuous)
 
     @functools.cached_property
     def can_fail(self) -> bool:
         """Whether a layer iterates, and so may give NaN for a row that does not converge."""
-        return any(layer.can_fail for layer in _find(self, Invertible))
+        return any(layer.can_fail for layer in find_layers(self, Invertible))
 
     @functools.cached_property
     def likelihood(self) -> str:
         """What `log_prob` gives: "exact", a "bound", or an "estimate" of either."""
-        if any(layer.is_estimate for layer in _find(self.chain, Invertible)):
+        if any(layer.is_estimate for layer in find_layers(self.chain, Invertible)):
             return "estimate"
         return "exact" if self.dequantizer is None else "bound"
 
@@ -97,10 +98,12 @@ class Density(Configured, keras.Model):
         """How many images a processor's core takes at once; None for other examples."""
         if self.dequantizer is None or tf.config.get_visible_devices("GPU"):
             return None
-        nets = _find(self, Network)
+        nets = find_layers(self, Network)
         rows = min(_SHARD_ROWS, _SHARD_ACTIVATIONS // (1 + sum(net.activations for net in nets)))
         if any(net.grid for net in nets):
             rows = min(rows, _SHARD_PIXELS // math.prod(self.event_shape[:2]))
+        for net in find_layers(self, LipschitzNet):
+            rows = min(rows, _SERIES_VALUES // (math.prod(net.grid) * max(net.sizes)))
         return 2 ** (max(1, rows).bit_length() - 1)
 
     @property
@@ -271,9 +274,9 @@ class Density(Configured, keras.Model):
         return keras.KerasTensor(examples.split_pair(inputs)[0].shape[:1], self.dtype)
 
 
-def _find(layer: keras.layers.Layer, kind: type) -> list[Any]:
+def find_layers(layer: keras.layers.Layer, kind: type) -> list[Any]:
     """Returns the layers of a kind that are in `layer`, each chain's in its own order."""
-    inner = [item for child in layer._layers for item in _find(child, kind)]
+    inner = [item for child in layer._layers for item in find_layers(child, kind)]
     return [layer, *inner] if isinstance(layer, kind) else inner
 
 

@@ -8,10 +8,12 @@ import tensorflow as tf
 
 from tfflows.errors import require
 from tfflows.models import examples
-from tfflows.models.density import Density
+from tfflows.models.density import Density, find_layers
+from tfflows.nets.lipschitz import LipschitzLinear, slopes_of_bounds
 from tfflows.numerics import integrator, noise
 from tfflows.numerics.gradients import WeightedGradient
 from tfflows.numerics.soap import Soap
+from tfflows.numerics.step import Step
 
 _BATCH_SIZE = 256
 _IMAGE_BATCH_SIZE = 32
@@ -140,7 +142,9 @@ class Fittable(Density):
 
     def make_gradient(self, jit: bool = True, eager: bool = False) -> WeightedGradient:
         """Returns the gradient of the training loss by the trainable weights."""
-        extras = (self.chain.running_weights, self.shard_rows)
+        bounded = find_layers(self, LipschitzLinear)
+        once = (lambda: slopes_of_bounds(bounded)) if bounded else None
+        extras = (self.chain.running_weights, self.shard_rows, once)
         return WeightedGradient(self.training_loss, self.trainable_weights, jit, eager, *extras)
 
     def _packed(self, data: Any) -> tuple[Any, Any, Any]:
@@ -173,7 +177,7 @@ class Fittable(Density):
         total_rows = replica.all_reduce("SUM", tf.cast(count, self.dtype))
         scale = self.optimizer.scale_loss(1 / total_rows)
         rows = self._batch_rows or x.shape[0] or 0
-        step = tf.stack([number, common])
+        step = Step(number, common)
         loss, grads = self._gradient((x, condition, seed), weights * scale, rows, step)
         if self.nan_advice:
             tf.debugging.Assert(~tf.math.is_nan(loss), [self.nan_advice])

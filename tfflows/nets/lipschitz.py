@@ -1,6 +1,7 @@
 """Layers and networks that shrink every distance."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from tfflows.errors import require
 from tfflows.nets.base import ACTIVATIONS
 from tfflows.nets.convolution import Convolution
 from tfflows.nets.smooth import SLOPES, Smooth, Weights
-from tfflows.numerics import patches, spectral
+from tfflows.numerics import patches, spectral, step
 
 
 def _lipswish(x: tf.Tensor, sharpness: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -54,12 +55,30 @@ class LipschitzLinear(Convolution):
 
     def effective_kernel(self) -> tf.Tensor:
         kernel = super().effective_kernel()
-        if self._grid:  # a map and its transpose have the same norm
-            taps = kernel if self._gathers else tf.transpose(kernel)
-            bound = spectral.convolution_bound(taps, self._grid)
-        else:
-            bound = spectral.matrix_bound(kernel)
+        slope = step.known(id(self))
+        # The bound is proportional to the kernel's scale, so its gradient gives its value too.
+        bound = self._bounds(kernel[None])[0] if slope is None else tf.reduce_sum(slope * kernel)
         return kernel / tf.maximum(bound / self.lipschitz, 1)
+
+    def _bounds(self, kernels: tf.Tensor) -> tf.Tensor:
+        if not self._grid:
+            return spectral.matrix_bounds(kernels)
+        # A map and its transpose have the same norm.
+        taps = kernels if self._gathers else tf.linalg.matrix_transpose(kernels)
+        return spectral.convolution_bounds(taps, self._grid)
+
+
+def slopes_of_bounds(layers: Sequence[LipschitzLinear]) -> dict[int, tf.Tensor]:
+    """Returns the gradient of each layer's bound, by its id, for all of a training step's shards."""
+    groups, found = defaultdict(list), {}
+    for layer in layers:
+        groups[tuple(layer.kernel.shape), layer._grid, layer._gathers].append(layer)
+    for group in groups.values():
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(kernels := tf.stack([layer.kernel.value for layer in group]))
+            bounds = group[0]._bounds(kernels)
+        found.update(zip(map(id, group), tf.unstack(tape.gradient(bounds, kernels)), strict=True))
+    return found
 
 
 @register

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import record
 
-from tfflows.numerics.step import taking
+from tfflows.numerics.step import Step, taking
 
 _MIN_SHARD_ROWS = 128
 _RUNNING_RATE = 0.05
@@ -47,6 +47,7 @@ class WeightedGradient:
         running: Running statistics. Each call moves them down their own gradient.
         shard_rows: If given, each core takes its rows about this many at a time, which keeps
             large activations in its cache.
+        once: Returns the `known` values of a step, so that no shard need work them out.
     """
 
     def __init__(
@@ -57,11 +58,12 @@ class WeightedGradient:
         eager: bool = False,
         running: Sequence[keras.Variable] = (),
         shard_rows: int | None = None,
+        once: Callable[[], dict[int, tf.Tensor]] | None = None,
     ) -> None:
         self._running, self._shard_rows = running, shard_rows
         self._shapes = [(), *(tuple(variable.shape) for variable in (*variables, *running))]
 
-        def shard(batch: Sequence[Any], weights: tf.Tensor, step: Any) -> list[tf.Tensor]:
+        def shard(batch: Sequence[Any], weights: tf.Tensor, step: Step | None) -> list[tf.Tensor]:
             sources = [variable.value for variable in (*variables, *running)]
             with taking(step):
                 with tf.GradientTape() as tape:
@@ -73,15 +75,20 @@ class WeightedGradient:
                 return [tf.concat([tf.reshape(item, [-1]) for item in results], 0)]
             return results
 
-        self._shard = shard if eager else tf.function(shard, jit_compile=jit, autograph=False)
+        def compiled(function: Any) -> Any:
+            return function if eager else tf.function(function, jit_compile=jit, autograph=False)
+
+        self._shard, self._once = compiled(shard), once and compiled(once)
 
     def __call__(
-        self, batch: Sequence[Any], weights: tf.Tensor, rows: int, step: tf.Tensor | None = None
+        self, batch: Sequence[Any], weights: tf.Tensor, rows: int, step: Step | None = None
     ) -> tuple[tf.Tensor, list[tf.Tensor]]:
         """Returns the loss and gradients. Batches of up to `rows` examples share one program.
 
         The loss is computed while `numerics.step` is taking `step`.
         """
+        if step and self._once:
+            step = step._replace(known=self._once())
         workers = cpu_workers() if tf.distribute.get_strategy().num_replicas_in_sync == 1 else 1
         workers = max(1, min(workers, rows // (self._shard_rows or _MIN_SHARD_ROWS)))
         turns = max(1, round(rows / workers / self._shard_rows)) if self._shard_rows else 1

@@ -26,7 +26,9 @@ def _shift(bits: tf.Tensor, count: int) -> tf.Tensor:
 
 def fold_in(seed: tf.Tensor, data: tf.Tensor | int) -> tf.Tensor:
     """Derives int64 seeds that are independent of `seed` and of those for other `data`."""
-    return tf.bitcast(_mix(tf.cast(seed, tf.int64) ^ _SALT, data), tf.int64)
+    derived = tf.bitcast(_mix(tf.cast(seed, tf.int64) ^ _SALT, data), tf.int64)
+    # This divides by 1. LLVM can take minutes over an unbroken chain of nine hashes in one kernel.
+    return tf.truncatediv(derived, tf.abs(tf.sign(derived | 1)))
 
 
 def hash_rows(values: tf.Tensor) -> tf.Tensor:

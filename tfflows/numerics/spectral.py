@@ -17,26 +17,27 @@ _SQUARINGS = 7
 _FLOOR = 1e-12  # gives a matrix of zeros a direction
 
 
-def matrix_bound(matrix: tf.Tensor) -> tf.Tensor:
-    """Returns a number that is at least the largest singular value."""
-    is_tall = matrix.shape[0] > matrix.shape[1]
-    return _root_of_top(tf.matmul(matrix, matrix, is_tall, not is_tall)[None])
+def matrix_bounds(matrices: tf.Tensor) -> tf.Tensor:
+    """Returns at least the largest singular value of each of [count, rows, columns]."""
+    is_tall = matrices.shape[1] > matrices.shape[2]
+    return _root_of_top(tf.matmul(matrices, matrices, is_tall, not is_tall)[:, None])
 
 
-def convolution_bound(taps: tf.Tensor, grid: patches.Grid) -> tf.Tensor:
-    """Bounds the operator `taps @ patches.gather(x, grid)`, for taps [outputs, 9 * inputs].
+def convolution_bounds(taps: tf.Tensor, grid: patches.Grid) -> tf.Tensor:
+    """Bounds each operator `taps[i] @ patches.gather(x, grid)`, for [count, outputs, 9 * inputs].
 
     It is a part of the circular convolution on a grid one pixel larger, which multiplies each
     frequency by a matrix of its own (Sedghi, Gupta and Long, 2019).
     """
-    size = taps.shape[1] // 9
-    pairs = tf.reshape(tf.matmul(taps, taps, transpose_a=True), [9, size, 9, size])
-    pairs = tf.reshape(tf.transpose(pairs, [0, 2, 1, 3]), [81, -1])
+    count, size = taps.shape[0], taps.shape[2] // 9
+    pairs = tf.reshape(tf.matmul(taps, taps, transpose_a=True), [count, 9, size, 9, size])
+    pairs = tf.reshape(tf.transpose(pairs, [0, 1, 3, 2, 4]), [count, 81, -1])
     real, imaginary = (
-        tf.reshape(tf.constant(wave, taps.dtype) @ pairs, [-1, size, size]) for wave in _waves(grid)
+        tf.reshape(tf.constant(wave, taps.dtype) @ pairs, [count, -1, size, size])
+        for wave in _waves(grid)
     )
-    halves = [tf.concat([real, -imaginary], 2), tf.concat([imaginary, real], 2)]
-    return _root_of_top(tf.concat(halves, 1))
+    halves = [tf.concat([real, -imaginary], 3), tf.concat([imaginary, real], 3)]
+    return _root_of_top(tf.concat(halves, 2))
 
 
 @functools.cache
@@ -49,18 +50,18 @@ def _waves(grid: patches.Grid) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _root_of_top(grams: tf.Tensor) -> tf.Tensor:
-    """Returns the largest tr(G^(m+1))^(1/(2m+2)) among matrices G [count, n, n], for m = 128."""
-    grams += _FLOOR * tf.eye(grams.shape[1], dtype=grams.dtype)
+    """Returns the largest tr(G^(m+1))^(1/(2m+2)) in each set of G [count, set, n, n]; m is 128."""
+    grams += _FLOOR * tf.eye(grams.shape[2], dtype=grams.dtype)
 
     def square(index: tf.Tensor, power: tf.Tensor, log_trace: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        trace = tf.reduce_sum(tf.square(power), [1, 2])
-        return index + 1, power @ power / trace[:, None, None], 2 * log_trace + tf.math.log(trace)
+        trace = tf.reduce_sum(tf.square(power), [2, 3])
+        return index + 1, power @ power / trace[..., None, None], 2 * log_trace + tf.math.log(trace)
 
     fixed = tf.stop_gradient(grams)
     trace = tf.linalg.trace(fixed)
-    start = (tf.constant(0), fixed / trace[:, None, None], tf.math.log(trace))
+    start = (tf.constant(0), fixed / trace[..., None, None], tf.math.log(trace))
     _, power, log_trace = tf.while_loop(lambda index, *_: index < _SQUARINGS, square, start)
     # d log tr(G^(m+1)) = (m+1) d log <G^m, G> with G^m held fixed, so the gradient is exact.
-    quotient = tf.reduce_sum(tf.stop_gradient(power) * grams, [1, 2])
+    quotient = tf.reduce_sum(tf.stop_gradient(power) * grams, [2, 3])
     slack = (log_trace - 2**_SQUARINGS * tf.math.log(quotient)) / (2**_SQUARINGS + 1)
-    return tf.sqrt(tf.reduce_max(quotient * tf.stop_gradient(tf.exp(slack))))
+    return tf.sqrt(tf.reduce_max(quotient * tf.stop_gradient(tf.exp(slack)), 1))

@@ -2,39 +2,48 @@
 
 import contextlib
 import contextvars
-import dataclasses
 import itertools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import tensorflow as tf
 
 from tfflows.numerics import noise
 
 
-@dataclasses.dataclass(frozen=True)
-class _Step:
+class Step(NamedTuple):
+    """A step's number and seed, both int64, and values that follow from the weights alone."""
+
     number: tf.Tensor
     seed: tf.Tensor
-    uses: Iterator[int] = dataclasses.field(default_factory=itertools.count)
+    known: dict[int, tf.Tensor] | None = None
 
 
-_CURRENT: contextvars.ContextVar[_Step | None] = contextvars.ContextVar("step", default=None)
+_CURRENT: contextvars.ContextVar[Step | None] = contextvars.ContextVar("step", default=None)
+_USES: contextvars.ContextVar[Iterator[int]] = contextvars.ContextVar("uses")
 
 
 @contextlib.contextmanager
-def taking(step: tf.Tensor | None) -> Iterator[None]:
-    """Makes `step`, an int64 pair of its number and its seed, the current one."""
-    token = _CURRENT.set(None if step is None else _Step(*tf.unstack(step)))
+def taking(step: Step | None) -> Iterator[None]:
+    """Makes a step the current one."""
+    token = _CURRENT.set(step)
+    _USES.set(itertools.count())
     try:
         yield
     finally:
         _CURRENT.reset(token)
 
 
+def known(key: int) -> tf.Tensor | None:
+    """Returns a value that the current step has worked out already, if there is one."""
+    step = _CURRENT.get()
+    return step.known.get(key) if step and step.known else None
+
+
 def common_seed(seed: tf.Tensor) -> tf.Tensor:
     """Returns a new seed [1] for the whole batch. Outside a step, rows keep their own [N]."""
     step = _CURRENT.get()
-    return seed if step is None else noise.fold_in(step.seed, -1 - next(step.uses))[None]
+    return seed if step is None else noise.fold_in(step.seed, -1 - next(_USES.get()))[None]
 
 
 def warmed(value: tf.Tensor, steps: int) -> tf.Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 from tfflows.models import CONTINUOUS, RESIDUAL
 
 # Spreading a flat background over the logit would drown the picture in noise.
-PURE_CLASSIFIER = {"margin": 0.05, "equalize": False, "learning_rate": 5e-3}
+PURE_CLASSIFIER = {"margin": 0.05, "equalize": False, "learning_rate": 5e-3, "batch_size": 32}
 
 
 def for_images(model: str, count: int, minutes: float | None) -> dict[str, Any]:
@@ -41,8 +41,8 @@ def for_images(model: str, count: int, minutes: float | None) -> dict[str, Any]:
         },
     }
     sizes["resflow"] = sizes["iresnet"] = {
-        "num_steps": 6 if is_roomy else 3,
-        "hidden_units": (48, 48) if is_roomy else (32, 32),
+        "num_steps": 6 if is_roomy else 4,
+        "hidden_units": (64, 64) if is_roomy else (32, 32),
         "batch_size": min(16, count),
         "dropout": None,
     }

@@ -11,6 +11,7 @@ import tensorflow as tf
 from tfflows.data.examples import Examples
 from tfflows.models import Flow
 from tfflows.numerics import noise
+from tfflows.numerics.step import Step
 
 _AVERAGE_STEPS = 200
 
@@ -98,9 +99,7 @@ class Stepper:
             noise.fold_in(common, rows),
         )
         weights = tf.gather(weights, rows) * inside / batch_size
-        loss, grads = self._gradient(
-            batch, weights, share, tf.stack([tf.cast(step, tf.int64), common])
-        )
+        loss, grads = self._gradient(batch, weights, share, Step(tf.cast(step, tf.int64), common))
         self._optimizer.apply(grads)
         self._blend(step)
         return loss
