@@ -54,6 +54,9 @@ MODELS = {
     "planar_cnf": (tfflows.PlanarCNF, {"num_steps": 1, "hidden_units": (8,)}),
     "ffjord": (tfflows.FFJORD, {"num_steps": 1, "activation": "silu", "dropout": 0.2}),
     "flow_matching": (tfflows.FlowMatching, {"num_steps": 1, "hidden_units": (8, 4, 8)}),
+    "iresnet": (tfflows.IResNet, {"num_steps": 1, "hidden_units": (8,)}),
+    "resflow": (tfflows.ResidualFlow, {"num_steps": 1}),
+    "vae": (tfflows.FlowVAE, {"num_steps": 1, "posterior_units": (4,), "latent_size": 1}),
 }
 NAMES = [*LAYERS, *MODELS]
 
@@ -80,12 +83,18 @@ IMAGE_MODELS = {
         tfflows.FlowMatching,
         {"num_steps": 1, "hidden_units": (4, 3), "trace": "exact", "tolerance": 1e-6},
     ),
+    # test_residual covers the estimate of the log-determinant.
+    "iresnet": (tfflows.IResNet, {"num_steps": 1, "hidden_units": (), "tolerance": 1e-6}),
+    "resflow": (tfflows.ResidualFlow, {"num_steps": 1, "tolerance": 1e-6}),
+    "vae": (tfflows.FlowVAE, {"posterior": "none"}),
 }
+# test_vae checks what takes the place of a bijection.
+IMAGE_FLOWS = [name for name, (model, _) in IMAGE_MODELS.items() if model.is_bijective]
 
 
 def precision(name, dtype):
-    """An ODE is as exact as it is told to be."""
-    is_solved = name in tfflows.models.CONTINUOUS and dtype == "float64"
+    """An ODE or an iteration is as exact as it is told to be."""
+    is_solved = name in tfflows.models.CONTINUOUS + tfflows.models.RESIDUAL and dtype == "float64"
     return {"dtype": dtype} | ({"tolerance": 1e-11} if is_solved else {})
 
 
@@ -100,6 +109,10 @@ def build(name, shape, conditional=False, dtype="float32"):
         flow = tfflows.Flow([(LAYERS | IMAGE_LAYERS)[name](dtype)], **shapes, dtype=dtype)
     flow.adapt(data(2000, shape), data(2000, (2,), 1) if conditional else None)
     return perturb(flow)
+
+
+def build_classifier():
+    return perturb(tfflows.FlowClassifier(build("actnorm", (5,)), ["a", "b", "c"], 0.5, (4,)))
 
 
 def build_on_pixels(name, shape, conditional=False, dtype="float32", **options):

@@ -1,3 +1,4 @@
+import gc
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -8,8 +9,13 @@ import keras
 import pytest
 import tensorflow as tf
 
+gc.set_threshold(200_000)  # tracing makes many objects that last
+
 # The workers of pytest-xdist already fill the cores.
 tf.config.threading.set_intra_op_parallelism_threads(1)
+
+# A graph here runs once or twice. The tests in other processes keep the graph optimiser.
+tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
 
 # Two logical devices for the mirrored tests. Everything else runs on the first.
 tf.config.set_logical_device_configuration(

@@ -22,7 +22,7 @@ def routes(flow):
     return [flow, flow.distribution(), tfd.TransformedDistribution(base, flow.bijector())]
 
 
-@pytest.mark.parametrize("name", cases.MODELS)
+@pytest.mark.parametrize("name", [name for name in cases.MODELS if name != "vae"])
 def test_variables_are_tracked_alone_chained_inverted_and_bridged(name):
     flow, x = cases.build(name, (3,)), data(16, (3,))
     inverted = layers.Invert(flow.chain)

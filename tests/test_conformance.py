@@ -30,6 +30,7 @@ def test_every_exported_class_is_covered():
     flows = [cases.build(name, (2,), conditional=True) for name in cases.NAMES]
     flows += [cases.build(name, (2, 2, 3)) for name in cases.IMAGE_LAYERS]
     flows += [cases.build_on_pixels(name, (2, 2, 1), True) for name in cases.IMAGE_MODELS]
+    flows.append(cases.build_classifier())
     used = set()
     for layer in (layer for flow in flows for layer in flow._flatten_layers()):
         used |= {type(layer), type(getattr(layer, "scalar_map", None))}
@@ -90,7 +91,7 @@ def test_layers_on_images(name):
 @pytest.mark.parametrize(
     ("name", "shape", "options"),
     [
-        *((name, (2, 4, 1), {}) for name in cases.IMAGE_MODELS),
+        *((name, (2, 4, 1), {}) for name in cases.IMAGE_FLOWS),
         ("glow", (4, 4, 1), {"num_levels": 2, "n_bits": 5}),
         ("glow", (3, 3, 1), {"num_steps": 2, "mixing": "shuffle", "coupling": "additive"}),
         ("glow", (1, 2, 3), {"mixing": "reverse"}),
@@ -103,7 +104,7 @@ def test_models_on_images(name, shape, options):
     check_bijection(flow.chain, x, data(4, shape).astype(np.float64) / 2, [0, 1, 2, 0])
 
 
-@every_image_model
+@pytest.mark.parametrize("name", cases.IMAGE_FLOWS)
 def test_image_probabilities_sum_to_one_and_samples_follow_them(name):
     flow = cases.build_on_pixels(name, (2, 2, 1), n_bits=1, margin=0.0)
     every = 128.0 * np.indices((2,) * 4, np.float32).reshape(4, 16).T.reshape(16, 2, 2, 1)
@@ -124,8 +125,9 @@ def test_density_integrates_to_one_and_samples_follow_it(name):
     edges = np.sinh(np.linspace(-7, 7, 481))
     centers, widths = (edges[1:] + edges[:-1]) / 2, np.diff(edges)
     grid = np.stack(np.meshgrid(centers, centers, indexing="ij"), -1).reshape(-1, 2)
-    mass = np.exp(flow.log_prob(grid, condition)).reshape(480, 480) * np.outer(widths, widths)
-    assert mass.sum() == pytest.approx(1, abs=3e-3)
+    density = np.exp(flow.log_prob(grid, condition, draws=8))  # unbiased for a VAE too
+    mass = density.reshape(480, 480) * np.outer(widths, widths)
+    assert mass.sum() == pytest.approx(1, abs=3e-3 if flow.likelihood == "exact" else 1e-2)
 
     samples, log_prob = flow.sample_and_log_prob(20_000, seed=0, condition=condition)
     close(log_prob, flow.log_prob(samples, condition), 2e-3)
@@ -186,7 +188,8 @@ def store(flow, folder, x, condition):
             folder / "expected.npz",
             x=x,
             log_prob=flow.log_prob(x, condition),
-            z=flow.encode(x, condition),
+            z=(z := flow.encode(x, condition)),
+            decoded=x if flow.is_bijective else flow.decode(z, condition),
             samples=flow.sample(6, seed=7, temperature=0.8, condition=condition),
             **({} if condition is None else {"condition": condition}),
         )
@@ -205,6 +208,9 @@ def test_reload_and_export_in_new_processes(half, tmp_path):
         labels = np.arange(6.0)[:, None] % 3 if index == half else None
         names.append(f"{name}_on_images")
         store(flow, tmp_path / names[-1], pixels(6, (4, 2, 1), 2).astype(np.float32), labels)
+    if half:
+        names.append("classifier")
+        store(cases.build_classifier(), tmp_path / "classifier", data(6, (5,), 2), None)
     for script in ("reload.py", "serve.py"):
         path = Path(__file__).with_name("processes") / script
         checked = run_python(path, *(tmp_path / name for name in names), PYTHONHASHSEED="123")

@@ -65,7 +65,7 @@ def interpolate(flow: Flow, x: Any, steps: int = 8, condition: Any = None) -> np
     shares = line if len(x) == 2 else np.kron(line, line)
     z = np.tensordot(shares, flow.encode(x, condition), 1)
     if condition is not None:
-        condition = np.asarray(flow.check_examples(x, condition)[1])[shares.argmax(1)]
+        condition = np.asarray(flow.check_inputs(x, condition)[1])[shares.argmax(1)]
     return np.reshape(flow.decode(z, condition), (-1, steps, *flow.event_shape))
 
 

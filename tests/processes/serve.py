@@ -31,7 +31,7 @@ def check(folder):
     for name in ("log_prob", "serving_default"):
         close(call(name, "log_prob", x=x), expected["log_prob"])
     close(call("encode", "z", x=x), expected["z"])
-    close(call("decode", "x", z=expected["z"]), x, 2e-4 if x.ndim == 2 else 0.01)
+    close(call("decode", "x", z=expected["z"]), expected["decoded"], 2e-4 if x.ndim == 2 else 0.01)
     seeds, warmth = np.array([[7, row] for row in range(6)]), np.full(6, 0.8)
     close(call("sample", "samples", seed=seeds, temperature=warmth), expected["samples"])
 

@@ -15,6 +15,7 @@ from tfflows.nets.smooth import Weights
 from tfflows.numerics import fixed_point, log_dets, memory, noise, step, traces
 
 _MAX_EXACT = {"train": 8, "score": 64}  # values an example
+_MAX_FORCED = 1024
 _SCORING_TERMS = 20
 
 
@@ -28,7 +29,8 @@ class Residual(Invertible):
 
     Args:
         net: g.
-        log_det: "auto" is as above. "exact" holds at any size, and "estimate" in all training.
+        log_det: "auto" is as above. "exact" holds up to 1,024 values, and "estimate" in all
+            training.
         num_terms: The terms of the series that training always sums.
         roulette: Whether training goes on for a random number of terms, 2 on average, which
             removes the bias.
@@ -79,6 +81,10 @@ class Residual(Invertible):
         self.net.grid = shape[:-1]
         self.net.set_up(shape[-1], self.condition_shape, self.dtype)
         self._size = math.prod(shape)
+        require(
+            self.log_det != "exact" or self._size <= _MAX_FORCED,
+            f"An exact log_det takes up to {_MAX_FORCED:,} values an example, not {self._size:,}.",
+        )
         self.is_estimate = not self._is_exact("score")
         memory.keep_freed_memory()
 

@@ -69,10 +69,6 @@ class FlowClassifier(Wrapper):
         x, y = self._check_pair(x, y)
         return {"accuracy": tf.argmax(self.classify(x), 1) == tf.cast(y[:, 0], tf.int64)}
 
-    def adapt(self, x: Any, condition: Any = None, sample_weight: Any = None) -> None:
-        """As for any flow. Labels may be given, and are not used."""
-        super().adapt(x, 0 if condition is None else condition, sample_weight)
-
     def _adapt_remaining(self, x: tf.Tensor, condition: Any, weights: Any) -> None:
         super()._adapt_remaining(x, None, weights)
 

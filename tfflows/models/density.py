@@ -120,11 +120,13 @@ class Density(Configured, keras.Model):
 
     def adapt(self, x: Any, condition: Any = None, sample_weight: Any = None) -> None:
         """Sets the data-dependent state afresh from `x` or `(x, condition)`."""
-        checked = self.check_examples(*examples.unpack((x, condition, sample_weight)))
+        x, y, weights = examples.unpack((x, condition, sample_weight))
+        x, condition = self.check_inputs(x, None if self.labels else y)
+        weights = examples.normalized_weights(weights, len(x), self.dtype)
         for layer in self._flatten_layers():
             if getattr(layer, "initialized", None) is not None:
                 layer.initialized.assign(False)
-        self._adapt_remaining(*checked)
+        self._adapt_remaining(x, condition, weights)
 
     def _adapt_remaining(self, x: tf.Tensor, condition: Any, weights: Any) -> None:
         rows = np.arange(len(x)) if weights is None else np.flatnonzero(weights)
@@ -158,15 +160,22 @@ class Density(Configured, keras.Model):
             examples.require_classes(condition, len(self.classes))
         return condition
 
-    def check_examples(self, x: Any, condition: Any = None, weights: Any = None) -> tuple[Any, ...]:
-        """Converts training examples, and raises an error that names the first bad one."""
-        x, condition = self._check_pair(x, condition)
+    def check_inputs(self, x: Any, condition: Any = None) -> tuple[tf.Tensor, Any]:
+        """Converts x and its condition, and raises an error that names the first bad value."""
+        return self._require_usable(*self._check("x", x, condition))
+
+    def check_examples(self, x: Any, y: Any = None, weights: Any = None) -> tuple[Any, ...]:
+        """As `check_inputs`, for training examples."""
+        x, y = self._require_usable(*self._check_pair(x, y))
+        return x, y, examples.normalized_weights(weights, len(x), self.dtype)
+
+    def _require_usable(self, x: tf.Tensor, condition: Any) -> tuple[tf.Tensor, Any]:
         require(len(x), "x has no rows.")
         examples.require_finite("x", x)
-        examples.require_finite("condition", condition)
+        examples.require_finite("y" if self.labels else "condition", condition)
         if self.dequantizer is not None:
             examples.require_pixels(x, self.dequantizer.accepts)
-        return x, condition, examples.normalized_weights(weights, len(x), self.dtype)
+        return x, condition
 
     def negative_log_prob(self, x: tf.Tensor, condition: Any, seed: Any = None) -> tf.Tensor:
         """Returns -log p of each example. With `seed`, int64 [N], layers may use noise."""

@@ -41,7 +41,7 @@ def inpaint(
     fits = hidden.ndim in (3, 4) and all(size in (1, wanted) for size, wanted in sizes)
     require(fits, f"A mask of shape {np.shape(mask)} does not fit images of shape {x.shape}.")
     hidden = np.broadcast_to(hidden, x.shape)
-    x, condition, _ = flow.check_examples(np.where(hidden, 0, x), condition)
+    x, condition = flow.check_inputs(np.where(hidden, 0, x), condition)
     core = layers.Chain(inner)
     core.set_up(flow.event_shape, flow.condition_shape, flow.dtype)
 

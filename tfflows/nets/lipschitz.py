@@ -69,7 +69,7 @@ class LipschitzLinear(Convolution):
 
 
 def slopes_of_bounds(layers: Sequence[LipschitzLinear]) -> dict[int, tf.Tensor]:
-    """Returns the gradient of each layer's bound, by its id, for all of a training step's shards."""
+    """Returns the gradient of each layer's bound, by its id, for a training step's shards."""
     groups, found = defaultdict(list), {}
     for layer in layers:
         groups[tuple(layer.kernel.shape), layer._grid, layer._gathers].append(layer)

@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfflows.errors import NumericalError
+from tfflows.numerics.gradients import first_order
 
 Map = Callable[[tf.Tensor], tf.Tensor]
 
@@ -60,7 +61,8 @@ def implicit(miss: tf.Tensor, jacobian: Map, tolerance: float, max_steps: int) -
     def gradient(cotangent: tf.Tensor) -> tf.Tensor:
         scale = _largest(cotangent)  # which must not matter to the tolerance
         unit = tf.ensure_shape(tf.math.divide_no_nan(cotangent, scale), miss.shape)
-        return scale * solve(transposed, unit, tolerance, max_steps)
+        found = scale * solve(transposed, unit, tolerance, max_steps)
+        return first_order([found], [miss], "The inverse of a residual block")[0]
 
     def zeros(value: tf.Tensor) -> tuple[tf.Tensor, Any]:
         return tf.zeros_like(value), gradient

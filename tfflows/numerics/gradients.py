@@ -26,6 +26,22 @@ def is_watched(tensors: Sequence[tf.Tensor]) -> bool:
     return bool(record.should_record_backprop(tensors))
 
 
+def first_order(
+    gradients: list[tf.Tensor], inputs: Sequence[tf.Tensor], what: str
+) -> list[tf.Tensor]:
+    """Makes a derivative of the gradients an error, where it would otherwise be wrong."""
+
+    @tf.custom_gradient
+    def guarded(*tensors: tf.Tensor) -> tuple[list[tf.Tensor], Callable[..., Any]]:
+        def refuse(*_: tf.Tensor) -> list[tf.Tensor]:
+            message = f"{what} has first derivatives only."
+            return [tf.debugging.check_numerics(item * math.nan, message) for item in tensors]
+
+        return list(map(tf.identity, tensors[: len(gradients)])), refuse
+
+    return list(guarded(*gradients, *inputs))
+
+
 def cpu_workers() -> int:
     """How many compiled calls to run side by side: one a core, or one with a GPU."""
     if tf.config.get_visible_devices("GPU"):

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfflows.errors import NumericalError, require
 from tfflows.numerics import runge_kutta
-from tfflows.numerics.gradients import is_recording
+from tfflows.numerics.gradients import first_order, is_recording
 from tfflows.numerics.runge_kutta import Solver
 
 ADVICE = (
@@ -101,7 +101,7 @@ class Integrator:
                 cotangent = tf.stop_gradient(tf.ensure_shape(cotangent, start.shape))
                 ends = (start, tf.stop_gradient(solution.state))
                 found = self._backward(ends, given, list(variables or ()), record, cotangent)
-                found = _first_order(found, inputs)
+                found = first_order(found, inputs, "An ODE solve")
                 return (found[: len(inputs)], found[len(inputs) :]) if variables else found
 
             return solution.state, gradient
@@ -209,17 +209,3 @@ def _traced(method: Callable[..., Any]) -> Callable[..., Any]:
     """A `tf.function`, without its warning, which counts the traces of all instances together."""
     function = tf.function(method, autograph=False, reduce_retracing=True)
     return lambda *arguments: function.get_concrete_function(*arguments)(*arguments)
-
-
-def _first_order(gradients: list[tf.Tensor], inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-    """Makes a derivative of the gradients an error, where it would otherwise be wrong."""
-
-    @tf.custom_gradient
-    def guarded(*tensors: tf.Tensor) -> tuple[list[tf.Tensor], Callable[..., Any]]:
-        def refuse(*_: tf.Tensor) -> list[tf.Tensor]:
-            message = "An ODE solve has first derivatives only."
-            return [tf.debugging.check_numerics(item * math.nan, message) for item in tensors]
-
-        return list(map(tf.identity, tensors[: len(gradients)])), refuse
-
-    return list(guarded(*gradients, *inputs))

@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfflows.numerics import noise, traces
+from tfflows.numerics.gradients import first_order
 
 Linear = Callable[[tf.Tensor], tf.Tensor]
 
@@ -75,7 +76,8 @@ def mean_product(probes: tf.Tensor, vectors: tf.Tensor) -> tf.Tensor:
 @tf.custom_gradient
 def gradient_of(surrogate: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
     """Returns zeros that have the surrogate's gradient. Its value means nothing."""
-    return tf.zeros_like(surrogate), lambda cotangent: cotangent
+    what = "An estimated log-determinant"
+    return tf.zeros_like(surrogate), lambda weights: first_order([weights], [surrogate], what)[0]
 
 
 def early_gradient_of(surrogate: Callable[..., tf.Tensor], *inputs: Any) -> tf.Tensor:

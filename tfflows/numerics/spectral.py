@@ -15,6 +15,7 @@ from tfflows.numerics import patches
 
 _SQUARINGS = 7
 _FLOOR = 1e-12  # gives a matrix of zeros a direction
+_LIFT = 1e-5  # outweighs rounding at a frequency that a kernel blocks
 
 
 def matrix_bounds(matrices: tf.Tensor) -> tf.Tensor:
@@ -51,7 +52,8 @@ def _waves(grid: patches.Grid) -> tuple[np.ndarray, np.ndarray]:
 
 def _root_of_top(grams: tf.Tensor) -> tf.Tensor:
     """Returns the largest tr(G^(m+1))^(1/(2m+2)) in each set of G [count, set, n, n]; m is 128."""
-    grams += _FLOOR * tf.eye(grams.shape[2], dtype=grams.dtype)
+    lift = _FLOOR + _LIFT * tf.reduce_mean(tf.linalg.trace(grams), 1)
+    grams += lift[:, None, None, None] * tf.eye(grams.shape[2], dtype=grams.dtype)
 
     def square(index: tf.Tensor, power: tf.Tensor, log_trace: tf.Tensor) -> tuple[tf.Tensor, ...]:
         trace = tf.reduce_sum(tf.square(power), [2, 3])

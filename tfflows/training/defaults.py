@@ -5,9 +5,6 @@ from typing import Any
 
 from tfflows.models import CONTINUOUS, RESIDUAL
 
-# Spreading a flat background over the logit would drown the picture in noise.
-PURE_CLASSIFIER = {"margin": 0.05, "equalize": False, "learning_rate": 5e-3, "batch_size": 32}
-
 
 def for_images(model: str, count: int, minutes: float | None) -> dict[str, Any]:
     """Sizes a model for a laptop's processor."""
@@ -52,6 +49,15 @@ def for_images(model: str, count: int, minutes: float | None) -> dict[str, Any]:
         "weight_decay": 0.01,
         "dropout": 0.0 if count >= 2000 else 0.1,
     } | sizes[model]
+
+
+def for_pure_classifier(model: str, count: int) -> dict[str, Any]:
+    """What differs where a flow on images only classifies."""
+    # Spreading a flat background over the logit would drown the picture in noise.
+    chosen = {"margin": 0.05, "equalize": False, "batch_size": min(32, count)}
+    blocks = {"num_steps": 3, "hidden_units": (48, 48), "activation": "softabs", "lipschitz": 0.98}
+    rates = {"learning_rate": 5e-3, "weight_decay": 0.1}
+    return chosen | rates | (blocks if model in RESIDUAL else {})
 
 
 def for_table(model: str, rows: int, columns: int, minutes: float | None) -> dict[str, Any]:

@@ -147,7 +147,7 @@ class Settings:
             known = ", ".join(models.FOR_IMAGES)
             require(model in models.FOR_IMAGES, f"{model} takes no images; choose from {known}.")
             chosen = defaults.for_images(model, rows, self.max_minutes)
-            chosen |= defaults.PURE_CLASSIFIER if self.density_weight == 0 else {}
+            chosen |= defaults.for_pure_classifier(model, rows) if self.density_weight == 0 else {}
         if "kl_warm_up" in chosen and self.max_steps:
             chosen["kl_warm_up"] = min(chosen["kl_warm_up"], self.max_steps // 4)
         unused = _OPTIONS - _accepted(model, VectorOptions if len(shape) == 1 else ImageOptions)

@@ -5,13 +5,12 @@ import math
 import numpy as np
 
 from tfflows.data.examples import Examples
-from tfflows.models import Flow
+from tfflows.models import Flow, FlowClassifier
 from tfflows.training import evaluation
 from tfflows.training.settings import Settings
 
 _ROWS = 20_480
 _PIXELS = 2**19
-_COSTLY_SHARE = 0.25  # of those, where a score takes a solve or a long series
 _COUNTED_ROWS = 8
 _MIN_GAIN = 1e-3  # nats an example
 _MIN_IMAGE_GAIN = 5e-3  # bits a dimension, for a run that has no budget to end it
@@ -24,17 +23,15 @@ class Validation:
     def __init__(self, flow: Flow, held_out: Examples, settings: Settings) -> None:
         assert settings.batch_size is not None
         self._flow, self._batch_size, self.min_gain = flow, settings.batch_size, _MIN_GAIN
-        rows = _ROWS
-        if flow.dequantizer:
-            rows = min(1024, _PIXELS // math.prod(flow.event_shape[:2]))
-            if (
-                flow.is_bijective
-                and evaluation.in_bits(flow)
-                and not (settings.max_minutes or settings.max_steps)
-            ):
-                self.min_gain = _MIN_IMAGE_GAIN / flow.to_bits_per_dim(-1)
-        is_costly = flow.can_fail and getattr(flow, "density_weight", 1) > 0
-        self._rows = held_out.sample(max(32, int(rows * (_COSTLY_SHARE if is_costly else 1))))
+        rows = min(1024, _PIXELS // math.prod(flow.event_shape[:2])) if flow.dequantizer else _ROWS
+        if isinstance(flow, FlowClassifier) and not flow.density_weight:
+            rows *= 3  # its score is cheap, and rests on a few mistakes
+        elif flow.can_fail:
+            rows //= 4  # its score takes a solve, or a long series
+        self._rows = held_out.sample(max(32, rows))
+        has_budget = settings.max_minutes or settings.max_steps
+        if flow.is_bijective and evaluation.in_bits(flow) and not has_budget:
+            self.min_gain = _MIN_IMAGE_GAIN / flow.to_bits_per_dim(-1)
 
     def interval(self, step: int) -> int:
         """The steps until the next validation, which keep it to a few percent of the work."""
