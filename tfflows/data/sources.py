@@ -140,9 +140,8 @@ def read_examples(table: Table, columns: Columns, to_score: bool = False) -> Ite
             raise InputError(
                 f"{table.label}, data row {row}: the weight {weight[0]!r} is negative."
             )
-        for row in (
-            np.flatnonzero(~np.isin(rows[:, second - 1], range(MAX_CLASSES))) if label else ()
-        ):
+        if label and not (is_class := np.isin(rows[:, second - 1], range(MAX_CLASSES))).all():
+            row = int(np.argmin(is_class))
             raise InputError(
                 f"{table.label}, data row {done + row + 1}: the label {label[0]!r} is "
                 f"{rows[row, second - 1]:g}, not a class number from 0 to {MAX_CLASSES - 1:,}."

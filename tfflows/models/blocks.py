@@ -13,7 +13,7 @@ def options(block: type) -> set[str]:
     return set(list(inspect.signature(block.__init__).parameters)[2:-1])  # type: ignore[misc]
 
 
-def take(block: type, kwargs: dict[str, Any]) -> Callable[..., Any]:
+def take(block: type, kwargs: dict[str, Any]) -> functools.partial[Any]:
     """Moves a block's arguments out of a model's, into a maker of such blocks."""
     own = {name: kwargs.pop(name) for name in options(block) & set(kwargs)}
     return functools.partial(block, **own)

@@ -31,6 +31,7 @@ class FlowClassifier(Wrapper):
         head_units: The widths of the head's hidden layers. With none, it is linear.
     """
 
+    labels: tuple[str, ...]
     score_name = "objective"
 
     def __init__(

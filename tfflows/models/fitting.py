@@ -8,7 +8,8 @@ import tensorflow as tf
 
 from tfflows.errors import require
 from tfflows.models import examples
-from tfflows.models.density import Density, find_layers
+from tfflows.models.assembly import find_layers
+from tfflows.models.density import Density
 from tfflows.nets.lipschitz import LipschitzLinear, slopes_of_bounds
 from tfflows.numerics import integrator, noise
 from tfflows.numerics.gradients import WeightedGradient

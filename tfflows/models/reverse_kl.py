@@ -112,10 +112,14 @@ class ReverseKL(Wrapper):
         top = log_weights.max()
         require(top > -math.inf, "The target is zero at every sample of the flow.")
         weights = np.exp(log_weights - top)
-        mean = weights.mean()
-        error = weights.std(ddof=1) / mean / math.sqrt(draws)
-        size = draws * mean**2 / np.mean(weights**2)
-        return Importance(*map(float, (top + np.log(mean), error, size, log_weights.mean())), draws)
+        mean = float(weights.mean())
+        return Importance(
+            log_normalizer=float(top) + math.log(mean),
+            standard_error=float(weights.std(ddof=1)) / mean / math.sqrt(draws),
+            effective_sample_size=draws * mean**2 / float(np.mean(weights**2)),
+            elbo=float(log_weights.mean()),
+            draws=draws,
+        )
 
 
 def _require_values(x: tf.Tensor, values: Any, usable: np.ndarray) -> None:

@@ -52,6 +52,8 @@ class LipschitzLinear(Convolution):
         self.lipschitz = lipschitz
         start = keras.initializers.Orthogonal(gain / (3 if grid else 1))
         self.kernel.assign(start(self.kernel.shape, dtype))
+        assert self.bias is not None
+        self.bias.assign(keras.initializers.RandomNormal(stddev=0.1 * gain)((outputs, 1), dtype))
 
     def effective_kernel(self) -> tf.Tensor:
         kernel = super().effective_kernel()
@@ -70,7 +72,8 @@ class LipschitzLinear(Convolution):
 
 def slopes_of_bounds(layers: Sequence[LipschitzLinear]) -> dict[int, tf.Tensor]:
     """Returns the gradient of each layer's bound, by its id, for a training step's shards."""
-    groups, found = defaultdict(list), {}
+    groups = defaultdict(list)
+    found: dict[int, tf.Tensor] = {}
     for layer in layers:
         groups[tuple(layer.kernel.shape), layer._grid, layer._gathers].append(layer)
     for group in groups.values():
@@ -124,9 +127,6 @@ class LipschitzNet(Smooth):
             )
             for depth, sizes in enumerate(itertools.pairwise(self.sizes))
         ]
-        for linear in self.linears[:-1]:
-            spread = keras.initializers.RandomNormal(stddev=0.1)
-            linear.bias.assign(spread(linear.bias.shape, dtype))
         sharpened = self.hidden_units if self.activation in _SHARPENED else ()
         start = keras.initializers.Constant(1.0 if self.grid else 2.0)
         self.log_sharpness = [

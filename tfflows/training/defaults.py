@@ -88,9 +88,13 @@ def for_table(model: str, rows: int, columns: int, minutes: float | None) -> dic
         }
     if model in RESIDUAL:
         width = min(width, 16 * math.ceil(columns / 3))
-        own = {"num_steps": 12 if is_large else 6, "hidden_units": (width, width)}
-        own |= {"activation": "softabs"} if model == "resflow" else {}
-        return chosen | own | {"dropout": None, "input_bins": None}
+        return chosen | {
+            "num_steps": 12 if is_large else 6,
+            "hidden_units": (width, width),
+            "activation": "softabs" if model == "resflow" else None,
+            "dropout": None,
+            "input_bins": None,
+        }
     if model == "vae":
         return chosen | {"kl_warm_up": 500}
     if model != "nsf":
