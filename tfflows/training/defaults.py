@@ -51,13 +51,16 @@ def for_images(model: str, count: int, minutes: float | None) -> dict[str, Any]:
     } | sizes[model]
 
 
-def for_pure_classifier(model: str, count: int) -> dict[str, Any]:
-    """What differs where a flow on images only classifies."""
-    # Spreading a flat background over the logit would drown the picture in noise.
-    chosen = {"margin": 0.05, "equalize": False, "batch_size": min(32, count)}
-    blocks = {"num_steps": 3, "hidden_units": (48, 48), "activation": "softabs", "lipschitz": 0.98}
-    rates = {"learning_rate": 5e-3, "weight_decay": 0.1}
-    return chosen | rates | (blocks if model in RESIDUAL else {})
+def for_classifier(model: str, count: int, has_density: bool) -> dict[str, Any]:
+    """What differs where a flow on images classifies."""
+    chosen: dict[str, Any] = {"learning_rate": 5e-3}
+    blocks: dict[str, Any] = {"activation": "softabs"}
+    if not has_density:
+        # Spreading a flat background over the logit would drown the picture in noise.
+        chosen |= {"margin": 0.05, "equalize": False}
+        chosen |= {"batch_size": min(32, count), "weight_decay": 0.1}
+        blocks |= {"num_steps": 3, "hidden_units": (48, 48), "lipschitz": 0.98}
+    return chosen | blocks if model in RESIDUAL else chosen
 
 
 def for_table(model: str, rows: int, columns: int, minutes: float | None) -> dict[str, Any]:

@@ -143,11 +143,13 @@ class Settings:
             chosen = defaults.for_table(model, rows, shape[0], self.max_minutes)
             chosen |= defaults.for_target(model) if toy.target_of(self.data) else {}
         else:
-            model, kind = self.model or ("iresnet" if self.label else "glow"), "images"
+            has_density = self.density_weight != 0
+            classifier = "resflow" if has_density else "iresnet"
+            model, kind = self.model or (classifier if self.label else "glow"), "images"
             known = ", ".join(models.FOR_IMAGES)
             require(model in models.FOR_IMAGES, f"{model} takes no images; choose from {known}.")
             chosen = defaults.for_images(model, rows, self.max_minutes)
-            chosen |= defaults.for_pure_classifier(model, rows) if self.density_weight == 0 else {}
+            chosen |= defaults.for_classifier(model, rows, has_density) if self.label else {}
         if "kl_warm_up" in chosen and self.max_steps:
             chosen["kl_warm_up"] = min(chosen["kl_warm_up"], self.max_steps // 4)
         unused = _OPTIONS - _accepted(model, VectorOptions if len(shape) == 1 else ImageOptions)
