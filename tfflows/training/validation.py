@@ -36,6 +36,9 @@ class Validation:
     def interval(self, step: int) -> int:
         """The steps until the next validation, which keep it to a few percent of the work."""
         rows = 8 * len(self._rows.x)
+        if self._flow.can_fail and not (self._flow.ode_layers or self._flow.dequantizer):
+            # A residual block's exact determinant costs more with each column; training does not.
+            rows *= min(8, math.ceil(math.prod(self._flow.event_shape) / 8))
         if self._flow.objective != "likelihood":
             return max(25, _SOLVE_COST * rows // self._batch_size, step // 10)
         return max(25, rows // self._batch_size, step // 30)
