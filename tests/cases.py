@@ -59,6 +59,8 @@ MODELS = {
     "vae": (tfflows.FlowVAE, {"num_steps": 1, "posterior_units": (4,), "latent_size": 1}),
 }
 NAMES = [*LAYERS, *MODELS]
+# Compiling and exporting are slow, so those checks leave out the layers that a model contains.
+COMPILED = ["batchnorm", "from_bijector", *MODELS]
 
 # Each scalar map with another convolutional network and mask.
 IMAGE_LAYERS = CHANNEL_LAYERS | {

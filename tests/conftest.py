@@ -1,4 +1,3 @@
-import gc
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -8,8 +7,6 @@ os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 import keras
 import pytest
 import tensorflow as tf
-
-gc.set_threshold(200_000)  # tracing makes many objects that last
 
 # The workers of pytest-xdist already fill the cores.
 tf.config.threading.set_intra_op_parallelism_threads(1)

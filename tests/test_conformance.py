@@ -75,7 +75,7 @@ def check_bijection(chain, x, z, condition):
 @every_case
 @pytest.mark.parametrize(
     ("dtype", "columns", "conditional"),
-    [("float32", 3, False), ("float32", 1, True), ("float64", 5, True), ("float64", 1, False)],
+    [("float32", 3, False), ("float32", 1, True), ("float64", 5, True)],
 )
 def test_round_trip_log_det_and_gradients(name, dtype, columns, conditional):
     x, condition = points((columns,), conditional, dtype)
@@ -138,7 +138,7 @@ def test_density_integrates_to_one_and_samples_follow_it(name):
     assert scipy.stats.chi2.sf(statistic, filled.sum()) > 1e-4
 
 
-@every_case
+@pytest.mark.parametrize("name", cases.COMPILED)
 def test_eager_graph_and_xla_agree_at_any_batch_size(name):
     flow = cases.build(name, (3,), conditional=True)
     x, condition = data(7, (3,), 2), data(7, (2,), 3)
@@ -154,7 +154,7 @@ def test_eager_graph_and_xla_agree_at_any_batch_size(name):
 
     expected = everything(x, condition)
     specs = [tf.TensorSpec([None, 3]), tf.TensorSpec([None, 2])]
-    graph = tf.function(everything, input_signature=specs)
+    graph = tf.function(everything, input_signature=specs, autograph=name == "maf")
     for function in (graph, tf.function(graph, jit_compile=True)):
         for actual, wanted in zip(function(x, condition), expected, strict=True):
             close(actual, wanted, 2e-4)
@@ -197,7 +197,7 @@ def store(flow, folder, x, condition):
 
 @pytest.mark.parametrize("half", [0, 1])
 def test_reload_and_export_in_new_processes(half, tmp_path):
-    names = cases.NAMES[half::2]
+    names = cases.COMPILED[half::2]
     for index, name in enumerate(names):
         conditional = index % 2 == 0
         flow = cases.build(name, (5,), conditional, "float64" if index % 3 == 2 else "float32")

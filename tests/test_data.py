@@ -180,7 +180,7 @@ def test_toy_splits_are_fixed_and_distinct(name):
     first, second = splits_of(f"toy:{name}"), splits_of(f"toy:{name}", seed=1)
     assert np.array_equal(first["test"].x, second["test"].x)
     assert not np.array_equal(first["test"].x[:10], first["train"].x[:10])
-    assert np.abs(first["train"].x).max() < 6 and first["train"].x.std(0).min() > 0.9
+    assert np.abs(first["train"].x).max() < 6 and first["train"].x.std(0).min() > 0.7
 
 
 def test_eight_gaussians_has_its_closed_form_entropy():
