@@ -32,6 +32,7 @@ def inpaint(
         seed: Seeds the starting samples.
     """
     *inner, logit = getattr(flow.chain, "layers", None) or [None]
+    require(flow.is_bijective, "A VAE has no density over pixels to climb, and cannot inpaint.")
     require(flow.dequantizer and isinstance(logit, layers.Logit), "The flow must end in a Logit.")
     require_count("steps", steps)
     hidden = np.asarray(mask, bool)
